@@ -1,0 +1,62 @@
+"""The `sidecar` command. Each subcommand is a module here, and imports what is heavy inside its function."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from sidecar import __version__
+
+COMMANDS = {
+    "serve": "Run the daemon.",
+    "report": "Say what happened, from logs or from the stored history.",
+    "status": "Show what is attached, cooling, pinned and open.",
+    "explain": "Explain an incident or a turn.",
+    "demo": "Watch a failover loop being broken. Needs no keys.",
+    "doctor": "Check the set-up beside an OpenClaw gateway.",
+    "openclaw": "Install or remove the OpenClaw plugin.",
+    "rules": "Check, show and test rules.",
+    "classify": "Give provider errors their class and stated wait.",
+    "simulate": "Play an outage against your rules.",
+    "pin": "Pin a session to a model.",
+    "unpin": "Return a session's pin.",
+    "cooldown": "Clear cooldowns.",
+    "notify": "Send a sample notification.",
+}
+
+
+class UserError(click.ClickException):
+    exit_code = 2
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"sidecar.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from sidecar.model.base import InputError, printable
+
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise UserError("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="sidecar")
+def main() -> None:
+    """See, break and explain model failover loops.
+
+    \b
+    Examples:
+      sidecar demo
+      sidecar serve --openclaw
+      sidecar report gateway.log
+    """

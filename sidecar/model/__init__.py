@@ -1,0 +1,1 @@
+"""The vocabulary: routes, events, decisions, incidents and directives. Imports nothing of ours."""

@@ -1,0 +1,33 @@
+"""What all records share: their JSON form, names, times and the error for bad input."""
+
+from datetime import UTC, datetime
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+DEFAULT_RUNTIME = "default"
+MAX_NAME_LENGTH = 512
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+
+
+class InputError(Exception):
+    """A user's mistake. The message names the cause and is shown without a traceback."""
+
+
+class Record(Struct, rename="camel"):
+    """A value whose JSON keys are camelCase. Times inside the sidecar are seconds since the epoch."""
+
+
+class SessionKey(NamedTuple):
+    runtime: str
+    session: str
+
+
+def to_datetime(time: float) -> datetime:
+    return datetime.fromtimestamp(round(time, 3), UTC)
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that it cannot drive a terminal or forge a log line."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

@@ -1,0 +1,79 @@
+"""The engine's answers, and the requests that ask for them."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, UnsetType
+
+from sidecar.model.base import Name, Record
+from sidecar.model.errors import ErrorClass, ProviderError
+from sidecar.model.routes import Model, Override
+
+MAX_CHAIN_LENGTH = 32
+
+AttemptReason = Literal["primary", "override", "fallback", "next_profile", "retry", "probe", "user_switch", "continue"]
+StopReason = Literal["exhausted", "budget", "not_retryable", "committed"]
+
+
+class TurnRequest(Record, frozen=True, omit_defaults=True):
+    session: Name
+    agent: Name | None = None
+    turn: Name | None = None
+    chain: Annotated[tuple[Model, ...], Meta(min_length=1, max_length=MAX_CHAIN_LENGTH)] | None = None
+    override: Override | UnsetType | None = UNSET  # given, even as null, by a runtime with its own session store
+    runtime: Name | None = None
+    traceparent: Name | None = None
+
+
+class OutcomeReport(Record, frozen=True, omit_defaults=True):
+    attempt: int
+    ok: bool
+    more: bool = False
+    error: ProviderError | None = None
+    error_class: ErrorClass | None = None
+    committed: bool = False
+    runtime: Name | None = None
+
+
+class _Decision(Record, frozen=True, tag_field="action", gc=False):
+    turn: str
+
+
+class Try(_Decision, frozen=True, tag="attempt"):
+    """Wait `waitMs`, then call this model with this profile."""
+
+    attempt: int
+    model: str
+    profile: str | None
+    wait_ms: int
+    reason: AttemptReason
+
+
+class Done(_Decision, frozen=True, tag="done"):
+    """The turn is answered."""
+
+    model: str
+    notice: str | None
+    override: Override | UnsetType | None = UNSET  # the one to keep, for a runtime with its own session store
+
+
+class Stop(_Decision, frozen=True, tag="stop"):
+    """The turn ends without an answer."""
+
+    reason: StopReason
+    error_class: ErrorClass | None
+    retry_at: datetime | None
+    message: str
+
+
+Decision = Try | Done | Stop
+
+
+class PassedOver(Record, frozen=True, gc=False):
+    """A route that came earlier in the order than the one chosen."""
+
+    model: str
+    profile: str | None
+    why: Literal["failed_in_turn", "stated_wait", "cooling"]
+    error_class: ErrorClass | None = None
+    until: datetime | None = None

@@ -1,0 +1,40 @@
+"""What a provider said when a call failed, and what that means."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from sidecar.model.base import Record
+
+ErrorClass = Literal[
+    "rate_limit",
+    "auth",
+    "billing",
+    "overloaded",
+    "server_error",
+    "timeout",
+    "empty_response",
+    "model_not_found",
+    "unknown",
+    "context_overflow",
+    "bad_request",
+    "content_filter",
+    "aborted",
+    "local_error",
+]
+
+
+class ProviderError(Record, frozen=True, omit_defaults=True):
+    """Classified and then dropped: a body can quote a prompt or a key, so it is never stored."""
+
+    status: int | None = None
+    headers: dict[str, Any] | None = None
+    body: Any = None
+
+
+class Verdict(NamedTuple):
+    error_class: ErrorClass
+    wait: float | None = None  # seconds, if the provider stated a wait
+
+
+Classify = Callable[[ProviderError, str, float], Verdict]
+"""Takes the error, the provider's name and the time of the failure."""

@@ -1,0 +1,66 @@
+"""What happened in a runtime, in one form whichever way it was seen."""
+
+from typing import Literal
+
+from msgspec import field
+
+from sidecar.model.base import DEFAULT_RUNTIME, Record, SessionKey
+from sidecar.model.errors import ErrorClass
+from sidecar.model.routes import Route
+
+Origin = Literal["hook", "engine", "log", "span", "gateway"]
+Outcome = Literal["ok", "failed", "skipped"]
+SwitchSource = Literal["user", "fallback", "default", "unknown", "breaker"]
+TurnOutcome = Literal["ok", "failed", "aborted"]
+
+
+class _Event(Record, kw_only=True, frozen=True, omit_defaults=True, tag_field="type", gc=False):
+    session: str
+    time: float  # when it ended
+    runtime: str = DEFAULT_RUNTIME
+    id: str | None = None  # a second event with this id in this session is a repeat
+    turn: str | None = None
+    agent: str | None = None
+    origin: Origin = "hook"
+    traceparent: str | None = None  # the caller's span; for origin `span`, the span that this event was read from
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.runtime, self.session)
+
+
+class Attempt(_Event, kw_only=True, frozen=True, tag="attempt"):
+    model: str
+    outcome: Outcome
+    profile: str | None = None
+    error_class: ErrorClass | None = None
+    status: int | None = None
+    wait: float | None = None  # seconds from `time` that the provider asked for
+    duration_ms: float | None = None
+    final: bool = True  # false where the runtime may retry, and gives the model up with a switch or a turn end
+
+    @property
+    def route(self) -> Route:
+        return Route(self.model, self.profile)
+
+    @property
+    def started(self) -> float:
+        return self.time - (self.duration_ms or 0) / 1000
+
+
+class Switch(_Event, kw_only=True, frozen=True, tag="switch"):
+    old: str = field(name="from")
+    new: str = field(name="to")
+    source: SwitchSource
+
+
+class ToolCall(_Event, kw_only=True, frozen=True, tag="tool"):
+    name: str
+    fingerprint: str
+
+
+class TurnEnd(_Event, kw_only=True, frozen=True, tag="turn_end"):
+    outcome: TurnOutcome
+
+
+Event = Attempt | Switch | ToolCall | TurnEnd

@@ -1,0 +1,98 @@
+"""Detected faults, and what the breaker does about them."""
+
+from datetime import datetime
+from typing import Literal
+
+from sidecar.model.base import Record, SessionKey
+from sidecar.model.errors import ErrorClass
+
+Kind = Literal[
+    "ping_pong", "retry_storm", "sticky_fallback", "cooldown_lockout", "repeated_failure", "wait_ignored", "tool_loop"
+]
+State = Literal["open", "broken", "ended"]
+Ending = Literal["answered", "recovered", "turn_ended", "silence"]
+ActionKind = Literal["pin", "unpin", "stop", "block"]
+ActionResult = Literal["pending", "done", "failed", "would_have"]
+StepKind = Literal["answered", "failed", "skipped", "chosen", "pulled_back", "switched", "tool"]
+
+
+class Step(Record, frozen=True):
+    """One line of an incident's timeline, with its repeats folded.
+
+    `subject` is the model called, skipped or chosen as a fallback, the model that a pull-back or another switch
+    left, or the tool. `detail` is the error class of a failure or skip, the model that a fallback replaced, or the
+    model that a pull-back or another switch went to.
+    """
+
+    kind: StepKind
+    subject: str
+    detail: str | None
+    count: int
+    first: datetime
+    last: datetime
+
+
+class Action(Record, kw_only=True):
+    id: str
+    action: ActionKind
+    model: str | None = None
+    until: datetime | None = None
+    time: datetime
+    result: ActionResult
+    detail: str
+    rules_version: int = 0
+    handed_over: datetime | None = None
+    settled: datetime | None = None
+
+
+class Incident(Record, kw_only=True):
+    id: str
+    kind: Kind
+    runtime: str
+    session: str
+    agent: str | None = None
+    turn: str | None = None  # the latest turn that showed the fault
+    models: list[str]
+    attempts: int
+    first_seen: datetime
+    last_seen: datetime
+    state: State
+    ending: Ending | None = None
+    ended_at: datetime | None = None
+    error_class: ErrorClass | None = None
+    cause: str
+    advice: str
+    steps: list[Step] = []
+    actions: list[Action] = []
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.runtime, self.session)
+
+    def count(self, *kinds: StepKind, model: str | None = None) -> int:
+        return sum(step.count for step in self.steps if step.kind in kinds and model in (None, step.subject))
+
+
+class Directive(Record, frozen=True, omit_defaults=True, kw_only=True):
+    id: str
+    action: ActionKind
+    session: str
+    model: str | None = None  # pin: the model to set; unpin: the user's earlier choice to put back, if any
+    pinned: str | None = None  # unpin: act only if the session is still set to this model
+    until: datetime | None = None
+    incident: str | None
+    turn: str | None = None
+    message: str | None = None  # why, in words fit for the end user
+
+
+class Lease(Record, kw_only=True):
+    """A pin that is in force, and what to put back."""
+
+    runtime: str
+    session: str
+    model: str
+    replaced: str | None = None
+    since: float
+    away_from: tuple[str, ...] = ()  # the pin holds while the first of these is cooling
+    not_before: float = 0
+    incident: str | None = None  # none for a pin set by hand

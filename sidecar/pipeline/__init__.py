@@ -1,0 +1,1 @@
+"""Events in, incidents and directives out. No I/O."""

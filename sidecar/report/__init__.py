@@ -1,0 +1,1 @@
+"""One view of what happened, and its renderings."""

@@ -1,0 +1,1 @@
+"""History in SQLite, and route health shared between sidecars."""
