@@ -1,0 +1,237 @@
+# What provider errors mean. The first pattern that matches gives the class; if none does, it is `unknown`.
+# Patterns in your own rules files go in front of these. Try them with `sidecar classify --rules FILE`.
+#
+# A pattern matches when every key that it has matches, and a key matches when any of its items does:
+#
+#   class:      the class to give (required)
+#   providers:  names as they stand before the `/` of a model
+#   statuses:   HTTP statuses, `4xx`, `5xx`, or `none`; a status that is only in the text counts
+#   codes:      whole values of the body's code, type, status and reason fields, or a code such as `(1008)` in its text
+#   text:       one RE2 expression or a list, searched for in the body
+#   unless:     the same, but the pattern does not match if one is found
+#
+# Case never matters. Expressions see the body as lines (`key: value` for each field) and match within one line.
+# They also see a copy with identifiers split, so `rate limit` finds `RateLimitError` and `rate_limit_exceeded`.
+# Put expressions in single quotes, where a backslash is itself and '' is a quote.
+#
+# The order is by how much a sign says. Providers send billing errors as 400, 403, 429 and 500, and call them
+# `rate_limit_error` or `invalid_request_error`. So first comes what the message says, then general words and
+# exception names, and last the status.
+
+errorPatterns:
+  # ---- 1. Messages and codes that name the cause ----
+
+  # Credentials that are missing or cannot be renewed, though the words may be those of a file or a bad request.
+  - class: auth
+    text:
+      - '(enoent|no such file|not found|failed to (read|load)).*(credentials?|auth(-profiles)?)\.json'
+      - '(fail\w*|unable|could not|error) (to |while )?(refresh|renew)\w* .*(token|credential|oauth)'
+      - 'refresh token|token refresh|invalid grant|re-?authenticate|(sign|log)(ging|ing)? ?in again|run /login'
+      - 'could not (resolve auth|load (the default )?credentials)|unable to locate credentials|default credentials'
+    unless: 'rate.?limit|too many requests|timed out|fetch failed|econn'
+
+  # Faults of the runtime's own machine: another model would fail in the same way.
+  - class: local_error
+    text:
+      - '\b(enoent|eacces|eperm|enospc|emfile|enfile|erofs|eisdir|enotdir|ebusy|eexist)\b'
+      - 'session.*\b(locked|lock timeout|already has an active|file changed|takeover)|session write lock|lock ?file'
+      - 'no space left on device|too many open files|read-only file system|database is locked|sqlite (busy|error)'
+      - 'live session model switch|gateway is draining|command lane|heap out of memory'
+      - 'cannot find (module|package)|module not found error|no module named|file not found error'
+      - 'sandbox.*(docker|image|fail|unavailable)|docker daemon'
+    statuses: [none]
+
+  - class: content_filter
+    text:
+      - 'content.?(filter|polic|moderation|management polic|safety|exists risk)|responsible ?ai ?policy'
+      - '(usage|safety|acceptable use|prohibited use) (polic|guideline|system|filter|setting|check|reason)'
+      - '(input|prompt|content|request|output|response|message|chat)\w* (was |has been |is |were )?flagged'
+      - '(block|finish|stop) ?reason\W+(safety|prohibited|blocklist|recitation|spii|refusal|sensitive|image safety)'
+      - 'blocked.*\b(safety|guardrail|recitation|moderation)|prohibited content|moderation blocked|requires moderation'
+      - '(inappropriate|unsafe|sensitive|harmful) (content|words?|information)|data inspection failed'
+      - '(input|output)( new)? sensitive|considered high risk|guardrail (intervened|polic)|violated guardrail'
+      - '(cyber|bio) policy|cybersecurity risk|content violates|blocked by the .*filter'
+      - '敏感(内容|词|信息)|不安全|内容.*(违规|审核|不合规)|不当内容'
+    unless: 'content filter (error|results?: error)|account.*(suspended|deactivated|terminated|banned)|no endpoints'
+
+  # The provider is short of capacity for everyone, whatever status it sends.
+  - class: overloaded
+    text:
+      - 'no capacity|capacity exhausted|(at|over|out of|insufficient|lack of) (\w+ )?capacity|capacity constraints'
+      - '(high|heavy|unusual|peak) (demand|load|traffic|volume)|engine overloaded|overloaded error'
+      - '(servers?|service|model|engine|system)s? (is |are |may be )?(currently |temporarily |too )?(overload|busy)'
+      - '负载.*(饱和|过高|较高)|访问量过大|(系统|服务器?|模型)(繁忙|过载)|算力(不足|紧张)'
+    unless: 'billing not active'
+
+  # Allowances that refill by themselves. Their messages often advertise credits and plans too.
+  - class: rate_limit
+    text:
+      - '\b(tokens?|requests?) per (min|sec|hour|day)|\b(tpm|rpm|tpd|rpd|tph|itpm|otpm|qps|qpm)\b'
+      - 'free-models-per|per-?(minute|day)\b.*(quota|limit)|(quota|limit).*per (minute|day)\b'
+      - 'quota exceeded for (quota )?metric|gemini-api/docs/rate-limits|quota failure'
+      - '(\d+.?h(ours?|r)?|hourly|daily|weekly|session) (\w+ ){0,2}(limit|quota|allowance|allocation|cap)\b'
+      - '(quota|limit|allowance)s? (will )?(be )?(reset|refresh)|rolling (time )?window|quota refresh'
+      - '(quota|limit)\b.*\bresets? (at|in|on|after|\d)|usage limit reached|hit your (\w+ )?(usage )?limit'
+      - 'allocated quota exceeded|throttling\W(rate|allocation|burst)|error-code#(token|rate)-limit'
+      - '(小时|每日|每周|今日|当日).*(上限|限额|限制)|限额将在'
+    unless:
+      - 'spend(ing)? (limit|cap)|out of extra usage|insufficient (balance|credits?|funds)|credit balance'
+      - 'key limit exceeded|(more|enough) credits|余额不足|free tier (only|of the model)|free allocated quota'
+      - 'context length exceeded|maximum context length|prompt is too long'
+
+  - class: billing
+    text:
+      - '(insufficient|not enough|inadequate) (\w+ ){0,2}(balance|credits?|funds?|quota|points|tokens balance)'
+      - '(balance|credits?|funds|wallet)( \w+){0,3} (too low|insufficient|exhausted|depleted|negative|not enough|used up|empty|expired)'
+      - '(out of|no|no more|no remaining|used all( \w+)?|exhausted( \w+){0,2}|depleted( \w+){0,3}) (usage )?(credits?|funds|balance)\b'
+      - '(n''t|not) have (any|enough|sufficient) (credits?|balance|funds)|(more|requires?|needs?) credits|can only afford'
+      - '(positive|negative|low|zero) (credit )?balance|credit limit|(purchase|buy|add) (more )?(credits|funds|balance)'
+      - 'spend(ing)? (limit|cap)|(hard|cost) limit|budget.*(exceeded|exhausted|reached)|exceeded.*budget'
+      - 'specified (\w+ ){1,2}usage limits?|key limit exceeded|extra usage|usage credits|usage not included'
+      - 'exceeded (your )?current quota|check your plan and billing|free tier (only|of the model)|free allocated quota'
+      - 'billing (is |has been |account )?(not|disabled|closed|error|issue|hard|required)|(enable|requires?) billing'
+      - 'payment (required|method|is|failed|overdue|instrument)|past due|overdue|unpaid|arrear|good standing|credit card'
+      - '(subscription|plan|trial|package)( \w+){0,2} (expired|ended|inactive|lapsed|cancell?ed|required)'
+      - '(no|requires? an?)( active| paid| valid)? subscription|recharge|top.?up your|deactivated workspace'
+      - '(余额|额度|积分|点数).{0,4}(不足|用尽|用完|耗尽)|欠费|充值|(套餐|订阅|资源包).*(到期|过期)|预扣费'
+    unless: 'budget.?tokens|thinking.?budget|retry budget|rate.?limited upstream'
+
+  - class: context_overflow
+    text:
+      - 'context.?(length|window|size|limit|overflow)|max(imum)? (model|prompt|input|sequence|seq) len'
+      - '(prompt|input|messages?|conversation|request|query|text)( \w+){0,2} (is |are |was )?too (long|large|big)'
+      - '(payload|entity|body|content) (is )?too (large|big)|exceeds? (the )?max(imum)? (allowed )?(request |body )?size'
+      - '(input|prompt|message|total)s? (\w+ )?(tokens?|length|size|characters)\b.*(exceed|too (long|large)|(longer|greater|larger) than)'
+      - '(exceed\w*|over) (the |your )?(\w+ ){0,3}(token limit|context|input length|message tokens)'
+      - 'too many (input |prompt |total text )(tokens|bytes)|too many tokens:|reduce the length|range of input length'
+      - 'inputs.? tokens \+|tokens to keep from|prompt exceeds|too large for model|tokens limit reached|max prompt tokens'
+      - '(上下文|输入|prompt|提示词|tokens?).*(超长|过长|超过|超出)|超[过出].*(上下文|最大长度)'
+    unless: 'rate.?limit|too many requests|context (deadline|cancel)|string too long\. expected .* length \d{1,3}\b'
+
+  # A rejected parameter often names the model too: it is the request that is wrong.
+  - class: bad_request
+    text:
+      - '(unsupported|unknown|unrecognized|invalid|missing required) (request )?(parameter|value|argument supplied|field)'
+      - '(parameter|temperature|top.[pk]|max.\w*.?tokens|tool.choice|response.format|reasoning.effort|prefill)\b.*not (supported|allowed)'
+    statuses: [400, 422, none]
+    unless: '\bmodel\b.*(not found|not exist)|(unknown|invalid|unsupported) model|api.?key|param\W+model'
+
+  - class: model_not_found
+    text:
+      - 'model.?not.?(found|supported|available|exist|allowed|enabled)|(unknown|invalid|unsupported|no such|unavailable) model\b'
+      - '\b(models?|deployment|engine)\b.*(not (be |been )?found|(not|n''t) exist|decommissioned|deprecated|retired|discontinued)'
+      - '\bmodels?\b.*(no longer (available|supported)|end of (its )?life|has been (removed|disabled|sunset))'
+      - '\bmodel(:? \S+)? (is |was )?(not|isn''t) (currently )?(supported|available|enabled|allowed|loaded|valid|accessible)'
+      - 'not a valid model|model (identifier|id|name) is invalid|deployment not found|model (ids? )?is required'
+      - '(no|not have|n''t have) (access to|permission to use) (the |this )?(requested )?model|not allowed to (use|access) .*model'
+      - 'no (allowed |available )?(endpoints|providers|channels?) (are )?(found|available|for)|no models? loaded'
+      - 'on-demand throughput isn|model use case details|non-serverless model|not a chat model|supported (api )?model names'
+      - '模型.*(不存在|已下线|未开通|不可用)|不支持.*模型|无可用渠道|无权(访问|使用).*模型'
+    unless: 'support (tool|image|vision|function)|api.?key (is )?(not|invalid)'
+
+  - class: auth
+    text:
+      - '(invalid|incorrect|missing|no|bad|wrong|expired|revoked|malformed) (\w+ )?(x-)?(api.?key|credentials?|(access|bearer|auth|oauth|api|session) token|authenticat|authoriz|jwt|subscription key)'
+      - '(api.?key|credentials?|\b(access|auth\w*|oauth|security|bearer|ide|session) token|jwt)\b.*(invalid|not valid|expired|revoked|missing|not found|required|disabled|leaked|incorrect|not set|must be set|suspended|blocked)'
+      - 'token (has |is |was )?(been )?(expired|revoked|invalidated)|expired token|provide (an|your) api key|unrecognized client'
+      - '(organi[sz]ation|account|project|consumer|user)\b.*(disabled|deactivated|suspended|banned|terminated|not active)'
+      - '(location|country|region|territory)\b.*not supported|unsupported (countr|region|location)|not available in your (region|country)'
+      - 'only authorized for use with|must be verified|missing scopes?|insufficient (\w+ )?(permissions?|scopes?)|not logged in|login fail'
+      - '(令牌|密钥|api.?key|token).*(无效|过期|错误|不正确)|无效的?(令牌|密钥)|(身份验证|认证|鉴权)失败|未授权'
+    unless: 'in cooldown|rate.?limit'
+
+  # Numbers mean something only within one provider.
+  - {class: billing, providers: &zai [zai, z-ai, z.ai, zhipu, zhipuai, bigmodel, glm], codes: [1113, 1309]}
+  - {class: auth, providers: *zai, codes: [1000, 1001, 1002, 1003, 1004, 1110, 1111, 1112]}
+  - {class: rate_limit, providers: *zai, codes: [1302, 1303, 1304, 1308, 1310, 1313]}
+  - {class: overloaded, providers: *zai, codes: [1305, 1312]}
+  - {class: model_not_found, providers: *zai, codes: [1211, 1311]}
+  - {class: content_filter, providers: *zai, codes: [1301]}
+  - {class: context_overflow, providers: *zai, codes: [1261]}
+  - {class: server_error, providers: *zai, codes: [1230, 1234]}
+  - {class: billing, providers: &minimax [minimax, minimax-cn, minimax-portal], codes: [1008]}
+  - {class: auth, providers: *minimax, codes: [1004, 2049]}
+  - {class: rate_limit, providers: *minimax, codes: [1002, 1041, 2045, 2056]}
+  - {class: content_filter, providers: *minimax, codes: [1026, 1027]}
+  - {class: server_error, providers: *minimax, codes: [1000, 1013, 1024, 1033]}
+  - {class: bad_request, providers: *minimax, codes: [2013]}
+
+  # ---- 2. General words and exception names ----
+
+  - {class: billing, statuses: [402]}
+
+  - class: overloaded
+    text: 'overload|capacity exceeded|queue (is )?(full|exceeded)|model (is )?(currently |still )?(loading|not ready|warming)|loading model|maximum pending requests'
+
+  - class: rate_limit
+    text:
+      - 'rate.?limit|too many (\w+ )?(requests|tokens|connections)|throttl|resource.?(has been )?exhausted|slow down'
+      - 'quota|usage (limit|cap)|(limit|allowance) (\w+ )?(reached|exhausted)|concurren\w+ (\w+ )?limit|requests? limit'
+      - '(reached|exceeded|hit) (\w+ ){0,3}(limit|allowance) of \d+ (\w+ )?(requests|calls|messages)|too (quickly|frequent)'
+      - 'in cooldown|cooling down|no deployments available|out of \w+ messages'
+      - '限流|频率|频繁|速率|并发|请求过多|使用上限|请求数限制|配额'
+    unless: 'quota project'
+
+  - class: empty_response
+    text:
+      - '(empty|blank|null) (\w+ )?(response|completion|reply|output|stream|choices)|response (\w+ )?(was|is) empty'
+      - '(returned|produced|generated|received|with|contained) (no|zero|empty) (\w+ )?(content|response|output|choices|candidates|text)'
+      - '(couldn''t|could not|did not|didn''t) (generate|return|produce|provide) (a|any) (\w+ )?(response|reply|content|output|messages)'
+      - 'no (\w+ )?(choices|candidates|generations|content|output|response) (\w+ )?(generated|returned|found|in )|without (sending )?any chunks'
+      - 'incomplete turn|no response from (the )?(model|agent|llm)|空(响应|回复)|(响应|回复|返回).*为空'
+    statuses: [200, none, 5xx]
+    unless: 'timed? ?out'
+
+  # A client's own deadline also ends in an abort, so only a plain or a user's cancellation is `aborted`.
+  - class: aborted
+    text:
+      - '(user|caller|client) (has )?(abort|cancel|interrupt|closed request)|(abort|cancell?|interrupt|stopp)ed by (the )?(user|caller|client)'
+      - '(request|operation|run|task|generation|stream) (was |has been )?(cancell?ed)|(request|run) (was )?aborted'
+      - 'cancell?ed error|context canceled|keyboard interrupt|generator exit|^\W*(error: )?(aborted|cancell?ed)\W*$'
+    statuses: [none, 200, 499]
+    unless: 'timed? ?out|deadline'
+
+  # Connections that fail or break count as timeouts: no answer came, and a retry may get one.
+  - class: timeout
+    text:
+      - 'timed[ -]?out|time-?out|deadline (exceeded|expired)|took too long|operation was aborted|abort error|stalled'
+      - '\b(econn\w+|enotfound|eai.again|epipe|enetunreach|ehostunreach|und.err.\w+)\b|getaddrinfo|name resolution|no such host'
+      - 'connect(ion)? ?(error|reset|refused|closed|aborted|failed|lost|terminated|broken)|broken pipe|socket hang ?up'
+      - '(unable|failed|could not|cannot|couldn''t) (to )?(connect|establish)|connection attempts failed|fetch failed|failed to fetch'
+      - 'network (error|connection|is unreachable|failure)|(socket|stream|websocket|connection).*(closed|disconnected|interrupted|ended)'
+      - '(peer|side|server|remote end) (closed|disconnected)|premature close|unexpected eof|incomplete (chunked )?read|^\W*(\w*error: )?terminated'
+      - '(remote )?protocol error|read error|error sending request|error decoding response body|\b(ssl|tls)\b|certificate'
+      - '超时|连接(失败|中断|被)|网络(错误|异常)'
+    statuses: [none, 200, 408, 499, 500, 504]
+    unless: 'error occurred while processing'
+
+  # ---- 3. The status, then the names that SDKs give to statuses ----
+
+  - {class: server_error, statuses: [400, 404, 424], text: 'internal (server )?error|server had an error|bad gateway'}
+  - {class: auth, statuses: [401, 403, 407]}
+  - {class: model_not_found, statuses: [404, 410]}
+  - {class: timeout, statuses: [408, 504, 522, 524, 598, 599]}
+  - {class: context_overflow, statuses: [413]}
+  - {class: rate_limit, statuses: [429]}
+  - {class: content_filter, statuses: [451]}
+  - {class: aborted, statuses: [499]}
+  - {class: overloaded, statuses: [498, 503, 529]}
+  - {class: server_error, statuses: [5xx, 424]}
+  - {class: bad_request, statuses: [400, 415, 422]}
+
+  - class: auth
+    text: 'unauthori[sz]ed|unauthenticated|authenticat|not authorized|permission (denied|error)|access denied|forbidden|invalid (token|key)'
+  - {class: model_not_found, text: 'not found (error|exception)|status: not found'}
+  - {class: overloaded, text: '(service|temporarily|currently) unavailable|status: unavailable|no healthy upstream'}
+  - class: bad_request
+    text:
+      - 'bad request|invalid (request|argument|params?|schema|json|input|prompt|\w+:)|validation (error|exception)|unprocessable'
+      - '(does not|doesn''t) support|not supported|unsupported|not permitted|field required|must (be|have|contain|alternate)'
+      - 'tool (use|call|result).*(without|must|unexpected|missing|fail)|thought signature|thinking.*(block|signature)|参数.*(错误|有误|非法)'
+  - class: server_error
+    text:
+      - 'internal (\w+ )?(error|failure|exception)|server (error|had an error)|status: internal|bad gateway|\bapi error'
+      - '(provider|upstream) (returned (an )?)?error|error occurred while processing|something went wrong|model (stream )?error'
+      - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped)|failed to load model|model.*crashed'
+      - '(内部|服务器?|系统)(错误|异常)'
+  - {class: empty_response, statuses: [200, 204], unless: '\S'}

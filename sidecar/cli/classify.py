@@ -1,0 +1,80 @@
+"""`sidecar classify`: provider errors in, classes and waits out."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+if TYPE_CHECKING:
+    from sidecar.model.errors import ProviderError
+
+MAX_LINE_LENGTH = 4 * 1024 * 1024
+
+
+@click.command("classify")
+@click.argument("file", type=click.File(encoding="utf-8-sig"), default="-")
+@click.option(
+    "--rules",
+    "rule_paths",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="A rules file or folder whose errorPatterns go before the built-in ones. May be repeated.",
+)
+def command(file: TextIO, rule_paths: tuple[Path, ...]) -> None:
+    """Give provider errors their class and stated wait.
+
+    Reads JSON Lines of {provider, status, headers, body} from FILE or standard input, and prints
+    {class, retryAfterMs} for each. Blank lines are skipped.
+
+    \b
+    Examples:
+      echo '{"status": 429, "body": "Insufficient balance"}' | sidecar classify
+      sidecar classify errors.jsonl --rules my-rules.yaml
+    """
+    import json
+    import time
+
+    from sidecar.engine.classify import Classifier
+    from sidecar.rules.load import load_rules
+
+    classify = Classifier(load_rules(list(rule_paths)).error_patterns)
+    for error, provider in _read_errors(file):
+        error_class, wait = classify(error, provider, time.time())
+        click.echo(json.dumps({"class": error_class, "retryAfterMs": None if wait is None else round(wait * 1000)}))
+
+
+def _read_errors(file: TextIO) -> Iterator[tuple["ProviderError", str]]:
+    import json
+
+    import msgspec
+
+    from sidecar.model.base import InputError
+    from sidecar.model.errors import ProviderError
+
+    class Line(ProviderError, frozen=True):
+        provider: str | None = None
+
+    name = getattr(file, "name", "<stdin>")
+    try:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), start=1):
+            where = f"{name}, line {number}"
+            if len(line) > MAX_LINE_LENGTH:
+                raise InputError(f"{where}: longer than {MAX_LINE_LENGTH:,} characters")
+            if not line.strip():
+                continue
+            try:
+                fields = json.loads(line)
+                error = msgspec.convert(fields, Line, strict=False)
+            except json.JSONDecodeError as cause:
+                raise InputError(f"{where}: not one JSON object: {cause.msg} (column {cause.pos + 1})") from cause
+            except RecursionError as cause:
+                raise InputError(f"{where}: nested too deeply") from cause
+            except (msgspec.ValidationError, ValueError) as cause:
+                raise InputError(f"{where}: {cause}") from cause
+            if fields.keys().isdisjoint(ProviderError.__struct_fields__):
+                raise InputError(f"{where}: has none of status, headers and body")
+            yield error, error.provider or ""
+    except UnicodeDecodeError as cause:
+        raise InputError(f"{name} is not UTF-8 text: save it as UTF-8") from cause
