@@ -106,7 +106,7 @@ errorPatterns:
       - 'too many (input |prompt |total text )(tokens|bytes)|too many tokens:|reduce the length|range of input length'
       - 'inputs.? tokens \+|tokens to keep from|prompt exceeds|too large for model|tokens limit reached|max prompt tokens'
       - '(上下文|输入|prompt|提示词|tokens?).*(超长|过长|超过|超出)|超[过出].*(上下文|最大长度)'
-    unless: 'rate.?limit|too many requests|context (deadline|cancel)|string too long\. expected .* length \d{1,3}\b'
+    unless: 'rate.?limit|too many requests|payment|credits|context (deadline|cancel)|string too long\. expected .* length \d{1,3}\b'
 
   # A rejected parameter often names the model too: it is the request that is wrong.
   - class: bad_request
