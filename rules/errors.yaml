@@ -26,7 +26,7 @@ errorPatterns:
     text:
       - '(enoent|no such file|not found|failed to (read|load)).*(credentials?|auth(-profiles)?)\.json'
       - '(fail\w*|unable|could not|error) (to |while )?(refresh|renew)\w* .*(token|credential|oauth)'
-      - 'refresh token|token refresh|invalid grant|re-?authenticate|(sign|log)(ging|ing)? ?in again|run /login'
+      - 'refresh token|token refresh|invalid grant'
       - 'could not (resolve auth|load (the default )?credentials)|unable to locate credentials|default credentials'
     unless: 'rate.?limit|too many requests|timed out|fetch failed|econn'
 
@@ -36,23 +36,27 @@ errorPatterns:
       - '\b(enoent|eacces|eperm|enospc|emfile|enfile|erofs|eisdir|enotdir|ebusy|eexist)\b'
       - 'session.*\b(locked|lock timeout|already has an active|file changed|takeover)|session write lock|lock ?file'
       - 'no space left on device|too many open files|read-only file system|database is locked|sqlite (busy|error)'
-      - 'live session model switch|gateway is draining|command lane|heap out of memory'
+      - 'live session model switch|gateway (is )?draining|command lane|active turn claim|worker (runner|workspace) \w+ error'
+      - 'heap out of memory|is not a function|harness.*not registered|app-server.*(exited|closed)|invalid session file'
       - 'cannot find (module|package)|module not found error|no module named|file not found error'
-      - 'sandbox.*(docker|image|fail|unavailable)|docker daemon'
+      - 'sandbox.*(docker|image|fail|unavailable|provisioning)|docker daemon'
     statuses: [none]
 
   - class: content_filter
     text:
       - 'content.?(filter|polic|moderation|management polic|safety|exists risk)|responsible ?ai ?policy'
-      - '(usage|safety|acceptable use|prohibited use) (polic|guideline|system|filter|setting|check|reason)'
-      - '(input|prompt|content|request|output|response|message|chat)\w* (was |has been |is |were )?flagged'
+      - '(usage|safety|acceptable use|prohibited use) (polic|guideline|system|filter|check|reason)'
+      - '(input|prompt|content|request|output|response|message|chat)\w* (was |has been |is |were )?(flagged|blocked (by|due|for))'
+      - 'flagged (this|your|the|as|by|for)|^\W*refusal\b|safety (refusal|stop)|prompt (was )?blocked|declined to (respond|answer)'
       - '(block|finish|stop) ?reason\W+(safety|prohibited|blocklist|recitation|spii|refusal|sensitive|image safety)'
       - 'blocked.*\b(safety|guardrail|recitation|moderation)|prohibited content|moderation blocked|requires moderation'
       - '(inappropriate|unsafe|sensitive|harmful) (content|words?|information)|data inspection failed'
       - '(input|output)( new)? sensitive|considered high risk|guardrail (intervened|polic)|violated guardrail'
       - '(cyber|bio) policy|cybersecurity risk|content violates|blocked by the .*filter'
       - '敏感(内容|词|信息)|不安全|内容.*(违规|审核|不合规)|不当内容'
-    unless: 'content filter (error|results?: error)|account.*(suspended|deactivated|terminated|banned)|no endpoints'
+    unless:
+      - 'content filter error|fair us|no endpoints|firewall|gateway or proxy|cloudflare'
+      - '(account|access|key)\b.*(suspended|deactivated|terminated|banned)'
 
   # The provider is short of capacity for everyone, whatever status it sends.
   - class: overloaded
@@ -63,38 +67,46 @@ errorPatterns:
       - '负载.*(饱和|过高|较高)|访问量过大|(系统|服务器?|模型)(繁忙|过载)|算力(不足|紧张)'
     unless: 'billing not active'
 
+  # The money has run out, or a cap on spending is reached.
+  - class: billing
+    text:
+      - '(insufficient|not enough|inadequate) (\w+ ){0,2}(balance|credits?|funds?|points)'
+      - '(balance|credits?|funds|wallet)( \w+){0,3} (too low|insufficient|exhausted|depleted|negative|not enough|used up|empty|expired)'
+      - '(out of|no|no more|no remaining|(used all|exhausted|exceeded|depleted)( \w+){0,3}) (usage )?(credits?|funds|balance)\b'
+      - '(n''t|not) have (any|enough|sufficient) (credits?|balance|funds)|(requires?|needs?) (more )?credits|can only afford'
+      - '(positive|negative|low|zero) (credit )?balance|credits (are )?required|credit limit|out of extra usage'
+      - 'spend(ing)? (limit|cap)|(hard|cost|billing) limit|budget.*(exceeded|exhausted|reached)|exceeded.*budget'
+      - 'specified (\w+ ){1,2}usage limits?|key limit exceeded|terminal quota|set (inference )?limit'
+      - 'free tier (only|of the model)|free allocated quota|past due|overdue|unpaid|arrear|good standing'
+      - '(余额|积分|点数).{0,4}(不足|用尽|用完|耗尽)|欠费|(套餐|订阅|资源包).*(到期|过期)|预扣费'
+    unless: 'budget.?tokens|(thinking|retry|token|context|prompt).?budget|rate.?limited upstream'
+
   # Allowances that refill by themselves. Their messages often advertise credits and plans too.
   - class: rate_limit
     text:
       - '\b(tokens?|requests?) per (min|sec|hour|day)|\b(tpm|rpm|tpd|rpd|tph|itpm|otpm|qps|qpm)\b'
-      - 'free-models-per|per-?(minute|day)\b.*(quota|limit)|(quota|limit).*per (minute|day)\b'
-      - 'quota exceeded for (quota )?metric|gemini-api/docs/rate-limits|quota failure'
+      - 'free-models-per|per-?(minute|day)\b.*(quota|limit)|(quota|limit).*per (minute|day)\b|free usage (exceeded|limit)'
+      - 'quota exceeded for (quota )?metric|gemini-api/docs/rate-limits|quota failure|rate limit reached for'
       - '(\d+.?h(ours?|r)?|hourly|daily|weekly|session) (\w+ ){0,2}(limit|quota|allowance|allocation|cap)\b'
       - '(quota|limit|allowance)s? (will )?(be )?(reset|refresh)|rolling (time )?window|quota refresh'
-      - '(quota|limit)\b.*\bresets? (at|in|on|after|\d)|usage limit reached|hit your (\w+ )?(usage )?limit'
-      - 'allocated quota exceeded|throttling\W(rate|allocation|burst)|error-code#(token|rate)-limit'
-      - '(小时|每日|每周|今日|当日).*(上限|限额|限制)|限额将在'
-    unless:
-      - 'spend(ing)? (limit|cap)|out of extra usage|insufficient (balance|credits?|funds)|credit balance'
-      - 'key limit exceeded|(more|enough) credits|余额不足|free tier (only|of the model)|free allocated quota'
-      - 'context length exceeded|maximum context length|prompt is too long'
+      - '(quota|limit)\b.*\b(resets? (at|in|on|after|\d)|(again|retry) (in|after) \d)|usage limit reached'
+      - 'hit your (\w+ )?(usage )?limit|allocated quota exceeded|throttling\W(rate|allocation|burst)|error-code#(token|rate)-limit'
+      - '(小时|每日|每周|今日|当日|每分钟).*(上限|限额|限制|额度)|限额将在'
+    unless: 'context length exceeded|maximum context length|prompt is too long'
 
+  # With no sign of a refill, advice to pay means that only paying helps.
   - class: billing
     text:
-      - '(insufficient|not enough|inadequate) (\w+ ){0,2}(balance|credits?|funds?|quota|points|tokens balance)'
-      - '(balance|credits?|funds|wallet)( \w+){0,3} (too low|insufficient|exhausted|depleted|negative|not enough|used up|empty|expired)'
-      - '(out of|no|no more|no remaining|used all( \w+)?|exhausted( \w+){0,2}|depleted( \w+){0,3}) (usage )?(credits?|funds|balance)\b'
-      - '(n''t|not) have (any|enough|sufficient) (credits?|balance|funds)|(more|requires?|needs?) credits|can only afford'
-      - '(positive|negative|low|zero) (credit )?balance|credit limit|(purchase|buy|add) (more )?(credits|funds|balance)'
-      - 'spend(ing)? (limit|cap)|(hard|cost) limit|budget.*(exceeded|exhausted|reached)|exceeded.*budget'
-      - 'specified (\w+ ){1,2}usage limits?|key limit exceeded|extra usage|usage credits|usage not included'
-      - 'exceeded (your )?current quota|check your plan and billing|free tier (only|of the model)|free allocated quota'
-      - 'billing (is |has been |account )?(not|disabled|closed|error|issue|hard|required)|(enable|requires?) billing'
-      - 'payment (required|method|is|failed|overdue|instrument)|past due|overdue|unpaid|arrear|good standing|credit card'
-      - '(subscription|plan|trial|package)( \w+){0,2} (expired|ended|inactive|lapsed|cancell?ed|required)'
-      - '(no|requires? an?)( active| paid| valid)? subscription|recharge|top.?up your|deactivated workspace'
-      - '(余额|额度|积分|点数).{0,4}(不足|用尽|用完|耗尽)|欠费|充值|(套餐|订阅|资源包).*(到期|过期)|预扣费'
-    unless: 'budget.?tokens|thinking.?budget|retry budget|rate.?limited upstream'
+      - 'exceeded (your )?current quota|check your plan and billing|(insufficient|not enough|out of|have no) (\w+ )?quota'
+      - '(purchase|buy|add) (more )?(credits|funds|balance)|recharge|top.?up\b|extra usage|usage credits|usage not included'
+      - 'billing (is |has been |account )?(not|disabled|closed|error|issue|required)|(enable|requires?|set up) billing'
+      - 'payment (required|method|is|failed|instrument)|credit card|deactivated workspace|premium (\w+ )?(quota|allowance)'
+      - '(subscription|plan|trial|package|membership)( \w+){0,2} (expired|ended|inactive|lapsed|cancell?ed|required)'
+      - '(no|requires? an?|have an?)( active| paid| valid)? (\w+ )?subscription\b|upgrade for access|to a paid (account|plan)'
+      - 'quota is not enough|token quota.*exhausted|额度.{0,4}(不足|用尽|用完|耗尽)|充值'
+    unless: 'rate.?limited upstream|subscription key'
+
+  - {class: rate_limit, statuses: [429], text: 'token limit|too many (\w+ )?tokens'}
 
   - class: context_overflow
     text:
@@ -106,7 +118,7 @@ errorPatterns:
       - 'too many (input |prompt |total text )(tokens|bytes)|too many tokens:|reduce the length|range of input length'
       - 'inputs.? tokens \+|tokens to keep from|prompt exceeds|too large for model|tokens limit reached|max prompt tokens'
       - '(上下文|输入|prompt|提示词|tokens?).*(超长|过长|超过|超出)|超[过出].*(上下文|最大长度)'
-    unless: 'rate.?limit|too many requests|payment|credits|context (deadline|cancel)|string too long\. expected .* length \d{1,3}\b'
+    unless: 'rate.?limit|too many requests|context (deadline|cancel)|string too long\. expected .* length \d{1,3}\b'
 
   # A rejected parameter often names the model too: it is the request that is wrong.
   - class: bad_request
@@ -119,8 +131,9 @@ errorPatterns:
   - class: model_not_found
     text:
       - 'model.?not.?(found|supported|available|exist|allowed|enabled)|(unknown|invalid|unsupported|no such|unavailable) model\b'
-      - '\b(models?|deployment|engine)\b.*(not (be |been )?found|(not|n''t) exist|decommissioned|deprecated|retired|discontinued)'
+      - '\b(models?|deployment|engine)\b\S* (\S+ ){0,5}(not (be |been )?found|\w*(not|n''t) exist|decommissioned|deprecated|retired|discontinued)'
       - '\bmodels?\b.*(no longer (available|supported)|end of (its )?life|has been (removed|disabled|sunset))'
+      - 'model (is )?disabled|not activated the model|model not open|(period|promotion|preview) has ended|issue with the selected model'
       - '\bmodel(:? \S+)? (is |was )?(not|isn''t) (currently )?(supported|available|enabled|allowed|loaded|valid|accessible)'
       - 'not a valid model|model (identifier|id|name) is invalid|deployment not found|model (ids? )?is required'
       - '(no|not have|n''t have) (access to|permission to use) (the |this )?(requested )?model|not allowed to (use|access) .*model'
@@ -134,22 +147,25 @@ errorPatterns:
       - '(invalid|incorrect|missing|no|bad|wrong|expired|revoked|malformed) (\w+ )?(x-)?(api.?key|credentials?|(access|bearer|auth|oauth|api|session) token|authenticat|authoriz|jwt|subscription key)'
       - '(api.?key|credentials?|\b(access|auth\w*|oauth|security|bearer|ide|session) token|jwt)\b.*(invalid|not valid|expired|revoked|missing|not found|required|disabled|leaked|incorrect|not set|must be set|suspended|blocked)'
       - 'token (has |is |was )?(been )?(expired|revoked|invalidated)|expired token|provide (an|your) api key|unrecognized client'
-      - '(organi[sz]ation|account|project|consumer|user)\b.*(disabled|deactivated|suspended|banned|terminated|not active)'
+      - '(organi[sz]ation|account|consumer|access)\b.*(disabled|deactivated|suspended|banned|terminated|locked|not active|inactive)'
+      - 're-?authenticate|(sign|log)(ging|ing)? ?in again|run /login|has auth issue|access (is )?denied|(sso|oauth) session.*expired'
       - '(location|country|region|territory)\b.*not supported|unsupported (countr|region|location)|not available in your (region|country)'
       - 'only authorized for use with|must be verified|missing scopes?|insufficient (\w+ )?(permissions?|scopes?)|not logged in|login fail'
       - '(令牌|密钥|api.?key|token).*(无效|过期|错误|不正确)|无效的?(令牌|密钥)|(身份验证|认证|鉴权)失败|未授权'
-    unless: 'in cooldown|rate.?limit'
+    unless: 'in cooldown|rate.?limit|quota|usage limit'
 
   # Numbers mean something only within one provider.
   - {class: billing, providers: &zai [zai, z-ai, z.ai, zhipu, zhipuai, bigmodel, glm], codes: [1113, 1309]}
-  - {class: auth, providers: *zai, codes: [1000, 1001, 1002, 1003, 1004, 1110, 1111, 1112]}
+  - {class: auth, providers: *zai, codes: [1000, 1001, 1002, 1003, 1004, 1110, 1111, 1112, 1121, 1220]}
   - {class: rate_limit, providers: *zai, codes: [1302, 1303, 1304, 1308, 1310, 1313]}
   - {class: overloaded, providers: *zai, codes: [1305, 1312]}
   - {class: model_not_found, providers: *zai, codes: [1211, 1311]}
   - {class: content_filter, providers: *zai, codes: [1301]}
   - {class: context_overflow, providers: *zai, codes: [1261]}
-  - {class: server_error, providers: *zai, codes: [1230, 1234]}
-  - {class: billing, providers: &minimax [minimax, minimax-cn, minimax-portal], codes: [1008]}
+  - {class: server_error, providers: *zai, codes: [1120, 1230, 1234]}
+  - {class: bad_request, providers: *zai, codes: [1210, 1213, 1214, 1215]}
+  - {class: billing, providers: &minimax [minimax, minimax-cn, minimax-portal], codes: [1008, 1028, 1030]}
+  - {class: model_not_found, providers: *minimax, codes: [2061]}
   - {class: auth, providers: *minimax, codes: [1004, 2049]}
   - {class: rate_limit, providers: *minimax, codes: [1002, 1041, 2045, 2056]}
   - {class: content_filter, providers: *minimax, codes: [1026, 1027]}
@@ -168,7 +184,7 @@ errorPatterns:
       - 'rate.?limit|too many (\w+ )?(requests|tokens|connections)|throttl|resource.?(has been )?exhausted|slow down'
       - 'quota|usage (limit|cap)|(limit|allowance) (\w+ )?(reached|exhausted)|concurren\w+ (\w+ )?limit|requests? limit'
       - '(reached|exceeded|hit) (\w+ ){0,3}(limit|allowance) of \d+ (\w+ )?(requests|calls|messages)|too (quickly|frequent)'
-      - 'in cooldown|cooling down|no deployments available|out of \w+ messages'
+      - 'in cooldown|cooling down|no deployments available|out of \w+ messages|limiting requests'
       - '限流|频率|频繁|速率|并发|请求过多|使用上限|请求数限制|配额'
     unless: 'quota project'
 
@@ -178,6 +194,7 @@ errorPatterns:
       - '(returned|produced|generated|received|with|contained) (no|zero|empty) (\w+ )?(content|response|output|choices|candidates|text)'
       - '(couldn''t|could not|did not|didn''t) (generate|return|produce|provide) (a|any) (\w+ )?(response|reply|content|output|messages)'
       - 'no (\w+ )?(choices|candidates|generations|content|output|response) (\w+ )?(generated|returned|found|in )|without (sending )?any chunks'
+      - '(completed|ended|finished) without (a |any )?(result|content|output|response)|no assistant messages?'
       - 'incomplete turn|no response from (the )?(model|agent|llm)|空(响应|回复)|(响应|回复|返回).*为空'
     statuses: [200, none, 5xx]
     unless: 'timed? ?out'
@@ -187,7 +204,7 @@ errorPatterns:
     text:
       - '(user|caller|client) (has )?(abort|cancel|interrupt|closed request)|(abort|cancell?|interrupt|stopp)ed by (the )?(user|caller|client)'
       - '(request|operation|run|task|generation|stream) (was |has been )?(cancell?ed)|(request|run) (was )?aborted'
-      - 'cancell?ed error|context canceled|keyboard interrupt|generator exit|^\W*(error: )?(aborted|cancell?ed)\W*$'
+      - 'cancell?ed error|context canceled|keyboard interrupt|generator exit|^\W*(error: )?(aborted|cancell?ed|abort error)\W*$'
     statuses: [none, 200, 499]
     unless: 'timed? ?out|deadline'
 
@@ -207,7 +224,8 @@ errorPatterns:
 
   # ---- 3. The status, then the names that SDKs give to statuses ----
 
-  - {class: server_error, statuses: [400, 404, 424], text: 'internal (server )?error|server had an error|bad gateway'}
+  - {class: server_error, statuses: [400, 404, 424], text: 'internal server error|server had an error|bad gateway'}
+  - {class: server_error, statuses: [503], text: 'upstream connect error|internal server error'}
   - {class: auth, statuses: [401, 403, 407]}
   - {class: model_not_found, statuses: [404, 410]}
   - {class: timeout, statuses: [408, 504, 522, 524, 598, 599]}
@@ -220,17 +238,18 @@ errorPatterns:
   - {class: bad_request, statuses: [400, 415, 422]}
 
   - class: auth
-    text: 'unauthori[sz]ed|unauthenticated|authenticat|not authorized|permission (denied|error)|access denied|forbidden|invalid (token|key)'
+    text: 'unauthori[sz]ed|unauthenticated|authenticat|oauth|not authorized|permission (denied|error)|access denied|forbidden|invalid (token|key)'
   - {class: model_not_found, text: 'not found (error|exception)|status: not found'}
   - {class: overloaded, text: '(service|temporarily|currently) unavailable|status: unavailable|no healthy upstream'}
   - class: bad_request
     text:
-      - 'bad request|invalid (request|argument|params?|schema|json|input|prompt|\w+:)|validation (error|exception)|unprocessable'
+      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|validation (error|exception)|unprocessable'
       - '(does not|doesn''t) support|not supported|unsupported|not permitted|field required|must (be|have|contain|alternate)'
       - 'tool (use|call|result).*(without|must|unexpected|missing|fail)|thought signature|thinking.*(block|signature)|参数.*(错误|有误|非法)'
   - class: server_error
     text:
       - 'internal (\w+ )?(error|failure|exception)|server (error|had an error)|status: internal|bad gateway|\bapi error'
+      - '(finish|stop) reason\W+(\w+ )?(error|malformed)|upstream.*(failed|error)|unexpected error|unknown error'
       - '(provider|upstream) (returned (an )?)?error|error occurred while processing|something went wrong|model (stream )?error'
       - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped)|failed to load model|model.*crashed'
       - '(内部|服务器?|系统)(错误|异常)'
