@@ -1,0 +1,112 @@
+"""An export request's body to its spans and log records."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import msgspec
+
+from sidecar.ingest.otlp.json import Json
+from sidecar.ingest.otlp.protobuf import Protobuf
+from sidecar.ingest.otlp.records import LogRecord, Signal, Source, Span, plain, text
+from sidecar.model.base import InputError
+
+OWN_SCOPE = "failover-sidecar"
+OWN_RESOURCE_MARK = "sidecar.export"
+
+_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+_END_OF_TIME = 2**63  # nanoseconds; in the year 2262
+
+
+class Export:
+    """One request. Records are parsed as they are asked for; a broken one is counted and the rest are read."""
+
+    def __init__(self, body: Protobuf | Json) -> None:
+        self._body = body
+        self.rejected = 0
+        self.problem = ""  # what was wrong with the first rejected record
+
+    def spans(self) -> Iterator[Span]:
+        return filter(None, self.span_steps())
+
+    def logs(self) -> Iterator[LogRecord]:
+        return filter(None, self.log_steps())
+
+    def span_steps(self) -> Iterator[Span | None]:
+        """The spans, with None for other work done, so that a caller can pause however little is worth reading."""
+        parse, errors = self._body.span, self._body.errors
+        for source, records in self._sources("traces"):
+            yield None
+            for record in records:
+                try:
+                    span = parse(record, source)
+                except errors as error:
+                    yield self._reject(f"a span cannot be decoded: {error}")
+                    continue
+                if len(span.trace_id) != 16 or span.trace_id == _NO_TRACE:
+                    yield self._reject("a trace id must be 16 bytes (32 hex digits), not all zero")
+                elif len(span.span_id) != 8 or span.span_id == _NO_SPAN:
+                    yield self._reject("a span id must be 8 bytes (16 hex digits), not all zero")
+                elif not (0 <= span.start < _END_OF_TIME and 0 <= span.end < _END_OF_TIME and span.start + span.end):
+                    yield self._reject("a span needs its start and end in nanoseconds since 1970")
+                else:
+                    yield span
+
+    def log_steps(self) -> Iterator[LogRecord | None]:
+        """As `span_steps`, for log records."""
+        for source, records in self._sources("logs"):
+            yield None
+            for record in records:
+                try:
+                    time, body, attributes = self._body.log(record)
+                    content = body.string_value or plain(body) or ""
+                    values = {key: attributes[key].string_value or plain(attributes[key]) for key in attributes}
+                except self._body.errors as error:
+                    yield self._reject(f"a log record cannot be decoded: {error}")
+                    continue
+                if not 0 <= time < _END_OF_TIME:
+                    yield self._reject("a log record's time must be in nanoseconds since 1970")
+                    continue
+                line = content if isinstance(content, str) else msgspec.json.encode(content).decode()
+                yield LogRecord(source.service, time / 1e9, line, values)
+
+    def _sources(self, signal: Signal) -> Iterator[tuple[Source, Any]]:
+        for resource, scope, records in self._body.scopes(signal):
+            mark = resource.get(OWN_RESOURCE_MARK)
+            own = scope == OWN_SCOPE or (mark is not None and plain(mark) in (True, "true"))
+            instance = text(resource, "service.instance.id") or text(resource, "host.name") + text(
+                resource, "process.pid"
+            )
+            yield Source(text(resource, "service.name") or None, instance, scope), () if own else records
+
+    def _reject(self, problem: str) -> None:
+        self.rejected += 1
+        self.problem = self.problem or problem[:200]
+
+
+def decode(body: bytes, signal: Signal, *, json: bool = False) -> Export:
+    try:
+        return Export(Json(body.removeprefix(codecs.BOM_UTF8) or b"{}") if json else Protobuf(body, signal))
+    except (*Json.errors, *Protobuf.errors) as error:
+        raise InputError(f"not an OTLP {signal} request in {'JSON' if json else 'protobuf'}: {error}") from None
+
+
+def decode_file(content: bytes) -> Export | None:
+    """The requests saved in a file, of any signal and either encoding. None if it does not look like OTLP."""
+    try:
+        binary = Protobuf(content, None)
+        if any(next(binary.scopes(signal), None) for signal in get_args(Signal)):
+            return Export(binary)
+    except Protobuf.errors:
+        if content.startswith(b"\x0a") and b"\x0a\x0cservice.name\x12" in content[:4096]:
+            raise InputError("this OTLP protobuf body is cut short or damaged") from None
+    content = content.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not content.startswith(b"{"):
+        return None
+    try:
+        parsed = Json(content, many=True)
+    except Json.errors as error:
+        if content[1:200].lstrip().startswith((b'"resourceSpans"', b'"resourceLogs"', b'"resourceMetrics"')):
+            raise InputError(f"this OTLP JSON cannot be read: {error}") from None
+        return None
+    return Export(parsed) if parsed.names_a_signal else None

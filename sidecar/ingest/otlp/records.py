@@ -1,0 +1,84 @@
+"""Spans and log records, in one form whether they came as protobuf or as JSON."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+Signal = Literal["traces", "logs", "metrics"]
+
+
+class LogRecord(NamedTuple):
+    service: str | None
+    time: float
+    body: str
+    attributes: Mapping[str, object]
+
+
+class Value(Protocol):
+    """An attribute's value. It is converted only when asked for, since most are never read."""
+
+    @property
+    def string_value(self) -> str | None: ...
+
+    def WhichOneof(self, group: Literal["value"], /) -> str | None: ...  # noqa: N802 (protobuf's name)
+
+
+Attributes = Mapping[str, Value]
+
+
+def plain(value: Value) -> object:
+    kind = value.WhichOneof("value")
+    if kind is None:
+        return None
+    content = getattr(value, kind)
+    if kind == "array_value":
+        return [plain(item) for item in content.values]
+    if kind == "kvlist_value":
+        return {pair.key: plain(pair.value) for pair in content.values}
+    return content
+
+
+def text(attributes: Attributes, *keys: str) -> str:
+    """The first of these attributes that holds text or a whole number, or the empty string."""
+    for key in keys:
+        if key in attributes:
+            value = attributes[key]
+            if found := value.string_value:
+                return found
+            if type(number := plain(value)) is int:
+                return str(number)
+    return ""
+
+
+class Source(Struct, frozen=True, gc=False):
+    """The process and the instrumentation that sent a record."""
+
+    service: str | None
+    instance: str
+    scope: str
+
+
+class SpanEvent(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def time(self) -> int: ...
+
+    @property
+    def attributes(self) -> Attributes: ...
+
+
+class Span(Struct, gc=False):
+    source: Source
+    trace_id: bytes
+    span_id: bytes
+    parent_id: bytes
+    name: str
+    start: int  # nanoseconds since the epoch
+    end: int
+    failed: bool
+    status_message: str
+    attributes: Attributes
+    events: Sequence[SpanEvent]
