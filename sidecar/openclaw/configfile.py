@@ -1,0 +1,101 @@
+"""Reads openclaw.json as the gateway does: JSON5, with `$include` and `${VARIABLE}`."""
+
+import re
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import pyjson5
+
+from sidecar.model.base import InputError
+
+MAX_FILE_BYTES = 4 << 20
+MAX_INCLUDE_DEPTH = 10
+MAX_FILES = 200
+MAX_NESTING = 64
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text") from error
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return text
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    config = _Includes().read(path, ())
+    if not isinstance(config, dict):
+        raise InputError(f"{path} must hold an object")
+    return config
+
+
+def substitute(value: Any, env: Mapping[str, str]) -> Any:
+    """A variable that is not set stays as written: the sidecar needs only a few of the config's values."""
+    if isinstance(value, str):
+        return _VARIABLE.sub(lambda found: found[0][1:] if found[1] else env.get(found[2]) or found[0], value)
+    if isinstance(value, list):
+        return [substitute(item, env) for item in value]
+    if isinstance(value, dict):
+        return {key: substitute(item, env) for key, item in value.items()}
+    return value
+
+
+def unset_variable(text: str) -> str | None:
+    found = _VARIABLE.search(text)
+    return found[2] if found else None
+
+
+def parse_json5(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return pyjson5.decode(text, MAX_NESTING)
+    except pyjson5.Json5NestingTooDeep as error:
+        raise InputError(f"{path} is nested more than {MAX_NESTING} levels deep") from error
+    except pyjson5.Json5DecoderException as error:
+        # The parser's own text is not shown: it may hold what was read so far, secrets included.
+        near = re.search(r"near (\d+)", error.message or "")
+        line = text.count("\n", 0, max(int(near[1]) - 1, 0)) + 1 if near else None
+        raise InputError(f"{path} is not valid JSON5" + (f" (near line {line})" if line else "")) from None
+
+
+class _Includes:
+    def __init__(self) -> None:
+        self._files = 0
+
+    def read(self, path: Path, parents: tuple[Path, ...]) -> Any:
+        self._files += 1
+        if path.resolve() in (parent.resolve() for parent in parents):
+            raise InputError(f"{path} includes itself")
+        if len(parents) > MAX_INCLUDE_DEPTH or self._files > MAX_FILES:
+            raise InputError(f"{path}: $include goes past {MAX_INCLUDE_DEPTH} levels or {MAX_FILES} files")
+        return self._expand(parse_json5(path), (*parents, path))
+
+    def _expand(self, value: Any, files: tuple[Path, ...]) -> Any:
+        if isinstance(value, list):
+            return [self._expand(item, files) for item in value]
+        if not isinstance(value, dict):
+            return value
+        own = {key: self._expand(item, files) for key, item in value.items() if key != "$include"}
+        if "$include" not in value:
+            return own
+        names = value["$include"] if isinstance(value["$include"], list) else [value["$include"]]
+        if not all(isinstance(name, str) and "\0" not in name for name in names):
+            raise InputError(f"{files[-1]}: $include must name a file or a list of files")
+        included: Any = reduce(_merge, (self.read(files[-1].parent / name, files) for name in names), {})
+        return _merge(included, own) if own else included
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if isinstance(base, list) and isinstance(over, list):
+        return base + over
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in over.items()}
+    return over

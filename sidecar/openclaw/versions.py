@@ -1,0 +1,58 @@
+"""What differs between OpenClaw versions. A row stands for behaviour seen on that very release."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from sidecar.openclaw.gateway import ADMIN, WRITE
+
+
+@dataclass(frozen=True)
+class Traits:
+    known: bool = True
+    pulls_back: bool = False  # a fallback is cancelled for not being the session's model: the failover loop
+    sticks: bool = False  # a fallback that answered is stored as an `auto` override, for good
+    records_source: bool = True  # an override says whether the user or the gateway set it
+    pin_turns_fallbacks_off: bool = True  # a patched model is stored as the user's choice, which has no fallbacks
+    agents_inherit_fallbacks: bool = False  # an agent that names only its primary has the default fallbacks
+    patch_scope: str = ADMIN
+
+
+VERSIONS = {
+    (2026, 3, 28): Traits(
+        pulls_back=True, records_source=False, pin_turns_fallbacks_off=False, agents_inherit_fallbacks=True
+    ),
+    (2026, 4, 29): Traits(sticks=True),
+    (2026, 9, 6): Traits(patch_scope=WRITE),
+}
+NEEDED_TO_ACT = ("sessions.list", "sessions.patch", "chat.abort")
+
+
+def traits_of(version: str) -> Traits:
+    """The row of this version. One that has none is read like the nearest older one, but is not `known`."""
+    match = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version)
+    if not match:
+        return Traits(known=False)
+    release = tuple(map(int, match.groups()))
+    nearest = max((row for row in VERSIONS if row <= release), default=min(VERSIONS))
+    return replace(VERSIONS[nearest], known=nearest == release)
+
+
+def why_not_act(version: str, methods: Collection[str], scopes: Collection[str]) -> str | None:
+    """Why this connection can only be watched, if that is so."""
+    if missing := [method for method in NEEDED_TO_ACT if method not in methods]:
+        return f"OpenClaw {version} does not offer {', '.join(missing)}"
+    scope = traits_of(version).patch_scope
+    if scope not in scopes and ADMIN not in scopes:
+        return f"the gateway did not grant the scope {scope}"
+    return None
+
+
+def why_not_pin(version: str, pulled_back: bool) -> str | None:
+    """Why a pin could do harm here, if it could. A session that is being pulled back has no fallbacks to lose."""
+    traits = traits_of(version)
+    if pulled_back or (traits.known and not traits.pin_turns_fallbacks_off):
+        return None
+    if traits.known:
+        return f"on OpenClaw {version} a pin would turn the session's own fallbacks off"
+    return f"a pin has not been shown to be safe on OpenClaw {version}"

@@ -1,0 +1,193 @@
+"""One gateway with all that surrounds it."""
+
+import asyncio
+import contextlib
+import json
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+from sidecar.openclaw.gateway import Address
+from tests.e2e.rig import install, telegram
+from tests.e2e.rig.chat import Chat
+from tests.e2e.rig.processes import Process, Sidecar
+from tests.e2e.rig.providers import Providers
+from tests.e2e.rig.waiting import until
+from tests.support.programs import free_port
+
+TOKEN = "mock-gateway-token"
+PULL_BACK = "live session model switch detected before attempt"
+SWITCHED_OFF = (
+    "DISABLE_BONJOUR",
+    "NO_AUTO_UPDATE",
+    "NO_RESPAWN",
+    "SKIP_BROWSER_CONTROL_SERVER",
+    "SKIP_CANVAS_HOST",
+    "SKIP_GMAIL_WATCHER",
+)
+
+
+def model(provider):
+    return f"{provider}/{provider}-model"
+
+
+class Lab:
+    """An async context that holds the machine's one gateway lock, serves the mocks and writes the gateway's config.
+
+    `modes` gives the chain in order, with each provider's first mode. The providers in `cooling` begin with their
+    profile in a long cooldown, which on 2026.3.28 makes the fast spin. `edit` may change the config, a dict.
+    """
+
+    def __init__(self, folder, modes, version=install.V3_28, *, cooling=(), with_telegram=False, edit=None):
+        self.folder, self.version = Path(folder), version
+        self.state = self.folder / "home/.openclaw"
+        self.config_path = self.state / "openclaw.json"
+        self.providers, self.telegram = Providers(modes), telegram.Telegram()
+        self.port, self._mock_port = free_port(), free_port()
+        self.url, self.mock_url = f"ws://127.0.0.1:{self.port}", f"http://127.0.0.1:{self._mock_port}"
+        self.chat = Chat(Address(self.url, TOKEN))
+        self._cooling, self._with_telegram, self._edit = cooling, with_telegram, edit
+        self._cleanup = contextlib.AsyncExitStack()
+
+    async def __aenter__(self):
+        package = await asyncio.to_thread(install.openclaw, self.version)
+        self.command = [install.node(), package / "openclaw.mjs"]
+        self.gateway = Process([*self.command, "gateway", "run"], self._environment(), self.folder / "gateway.log")
+        self._write_state()
+        async with contextlib.AsyncExitStack() as cleanup:
+            lock = install.lock("gateway")
+            await asyncio.to_thread(lock.acquire)
+            cleanup.callback(lock.release)
+            mocks = web.Application(client_max_size=64 << 20)
+            mocks.add_routes([*self.providers.routes(), *self.telegram.routes()])
+            runner = web.AppRunner(mocks, shutdown_timeout=0.1, access_log=None)
+            await runner.setup()
+            cleanup.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, "127.0.0.1", self._mock_port).start()
+            cleanup.push_async_callback(self.stop_gateway)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *exception):
+        await self._cleanup.aclose()
+
+    async def start_gateway(self):
+        async def connected():
+            self.gateway.assert_running()
+            return await self.chat.connect()
+
+        self.gateway.spawn()
+        await until(connected, "the gateway to start", 300)
+        if self._with_telegram:
+            await until(lambda: self.telegram.polled, "the gateway to poll Telegram")
+
+    async def stop_gateway(self):
+        await self.chat.close()
+        await self.gateway.kill()
+
+    def sidecar(self, *arguments, rules=None, remote=False, name="sidecar", port=None):
+        """A sidecar for this gateway, not yet started. It finds the gateway by its files, or by its URL if `remote`."""
+        folder = self.folder / name
+        folder.mkdir(exist_ok=True)
+        if remote:
+            (folder / "token").write_text(f"{TOKEN}\n")
+            arguments += ("--gateway", self.url, "--gateway-token-file", folder / "token")
+        else:
+            arguments += ("--openclaw", self.state)
+        if rules:
+            (folder / "rules.json").write_text(json.dumps(rules))
+            arguments += ("--rules", folder / "rules.json")
+        sidecar = Sidecar(folder, arguments, port)
+        self._cleanup.push_async_callback(sidecar.kill)
+        return sidecar
+
+    def pull_backs(self):
+        return self.gateway.log.count(PULL_BACK)
+
+    def _write_state(self):
+        config = self._config()
+        if self._edit:
+            self._edit(config)
+        self.state.mkdir(parents=True, exist_ok=True)
+        self.config_path.write_text(json.dumps(config, indent=2))
+        if self.version == install.V3_28:
+            for agent in {"main", *(agent["id"] for agent in config["agents"].get("list", ()))}:
+                path = self.state / f"agents/{agent}/agent/auth-profiles.json"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(json.dumps(self._profiles()))
+
+    def _profiles(self):
+        now = int(time.time() * 1000)
+        cooldown = {"cooldownUntil": now + 3_600_000, "lastFailureAt": now, "failureCounts": {"rate_limit": 3}}
+        return {
+            "version": 1,
+            "profiles": {
+                f"{name}:default": {"type": "api_key", "provider": name, "key": f"key-{name}"}
+                for name in self.providers.modes
+            },
+            "usageStats": {f"{name}:default": {**cooldown, "errorCount": 3} for name in self._cooling},
+        }
+
+    def _config(self):
+        primary, *fallbacks = map(model, self.providers.modes)
+        config = {
+            "gateway": {
+                "mode": "local",
+                "bind": "loopback",
+                "port": self.port,
+                "auth": {"mode": "token", "token": TOKEN},
+                "controlUi": {"enabled": False},
+            },
+            "models": {"mode": "replace", "providers": {name: self._provider(name) for name in self.providers.modes}},
+            "agents": {
+                "defaults": {
+                    "model": {"primary": primary, "fallbacks": fallbacks},
+                    "workspace": str(self.folder / "workspace"),
+                    "skipBootstrap": True,
+                    "heartbeat": {"every": "0m"},
+                }
+            },
+            "logging": {"file": str(self.folder / "gateway-file.log")},  # 2026.3.28 ignores this
+            "plugins": {"slots": {"memory": "none"}},
+            "browser": {"enabled": False},
+            "discovery": {"mdns": {"mode": "off"}},
+            "update": {"checkOnStart": False},
+        }
+        if self.version == install.V3_28:
+            config["agents"]["defaults"]["memorySearch"] = {"enabled": False}
+            # An allowlist spares the start of every bundled plugin. This one does nothing without its channel.
+            config["plugins"]["allow"] = ["telegram"]
+        else:
+            config["models"]["pricing" if self.version == install.V4_29 else "catalogRefresh"] = {"enabled": False}
+        if self._with_telegram:
+            channel = {"botToken": telegram.BOT_TOKEN, "apiRoot": self.mock_url, "dmPolicy": "allowlist"}
+            config["channels"] = {"telegram": {**channel, "enabled": True, "allowFrom": [str(telegram.PERSON["id"])]}}
+        return config
+
+    def _provider(self, name):
+        provider = {
+            "baseUrl": f"{self.mock_url}/{name}/v1",
+            "api": "openai-completions",
+            "apiKey": f"key-{name}",
+            "models": [{"id": f"{name}-model", "name": name, "contextWindow": 200_000, "maxTokens": 1000}],
+        }
+        return provider if self.version == install.V3_28 else {**provider, "request": {"allowPrivateNetwork": True}}
+
+    def _environment(self):
+        return {
+            "PATH": install.search_path(),
+            "HOME": str(self.state.parent),
+            "TMPDIR": str(self.folder),
+            "NO_COLOR": "1",
+            "DO_NOT_TRACK": "1",
+            "NODE_COMPILE_CACHE": str(install.CACHE / "compiled"),
+            "OPENCLAW_STATE_DIR": str(self.state),
+            **{f"OPENCLAW_{name}": "1" for name in SWITCHED_OFF},
+            # Some fetches at start-up have no switch. The mock, as their proxy, refuses them.
+            "NODE_USE_ENV_PROXY": "1",
+            "HTTP_PROXY": self.mock_url,
+            "HTTPS_PROXY": self.mock_url,
+            "NO_PROXY": "127.0.0.1,localhost",
+            "OTEL_NODE_RESOURCE_DETECTORS": "env,host,process",
+        }

@@ -1,0 +1,92 @@
+"""Mock model providers that speak OpenAI's chat completions."""
+
+import asyncio
+import itertools
+import json
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+
+ERRORS = {
+    401: ("authentication_error", "Invalid API key"),
+    402: ("billing_error", "Insufficient credits"),
+    429: ("rate_limit_error", "Rate limit exceeded"),
+    500: ("server_error", "Internal server error"),
+    529: ("overloaded_error", "Overloaded"),
+}
+
+
+@dataclass(frozen=True)
+class Fail:
+    status: int
+    retry_after: int | None = None
+
+
+@dataclass(frozen=True)
+class Slow:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    arguments: dict
+
+
+@dataclass(frozen=True)
+class Call:
+    time: float
+    provider: str
+    key: str
+    mode: object
+    messages: list
+
+
+class Providers:
+    """`modes` maps a provider, or one of its API keys, to how it answers. It may be changed at any time.
+
+    A mode is "ok", an HTTP status, a Fail, Slow or Tool, or a list of these: one for each request, the last for good.
+    """
+
+    def __init__(self, modes):
+        self.modes = dict(modes)
+        self.calls = []
+        self._ids = itertools.count(1)
+
+    def routes(self):
+        return [web.post("/{provider}/v1/chat/completions", self._complete)]
+
+    def called(self, provider, since=0):
+        return [call for call in self.calls if call.provider == provider and call.time >= since]
+
+    async def _complete(self, request):
+        provider, body = request.match_info["provider"], await request.json()
+        key = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        mode = self.modes.get(key) or self.modes[provider]
+        if isinstance(mode, list):
+            mode = mode.pop(0) if len(mode) > 1 else mode[0]
+        self.calls.append(Call(time.time(), provider, key, mode, body["messages"]))
+        match Fail(mode) if isinstance(mode, int) else mode:
+            case Fail(status, retry_after):
+                kind, message = ERRORS[status]
+                headers = {"Retry-After": str(retry_after)} if retry_after else {}
+                return web.json_response({"error": {"type": kind, "message": message}}, status=status, headers=headers)
+            case Tool(name, arguments):
+                function = {"name": name, "arguments": json.dumps(arguments)}
+                call = {"index": 0, "id": f"call_{next(self._ids)}", "type": "function", "function": function}
+                return _stream(body["model"], {"tool_calls": [call]}, "tool_calls")
+            case Slow(seconds):
+                await asyncio.sleep(seconds)
+        return _stream(body["model"], {"content": f"answer from {provider}"}, "stop")
+
+
+def _stream(model, delta, finish_reason):
+    head = {"id": "mock", "object": "chat.completion.chunk", "created": int(time.time()), "model": model}
+    usage = {"prompt_tokens": 20, "completion_tokens": 4, "total_tokens": 24}
+    chunks = [
+        json.dumps({**head, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}),
+        json.dumps({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}], "usage": usage}),
+        "[DONE]",
+    ]
+    return web.Response(text="".join(f"data: {chunk}\n\n" for chunk in chunks), content_type="text/event-stream")
