@@ -1,0 +1,26 @@
+"""Makes users' text harmless in a chat, and short enough for it."""
+
+from collections.abc import Callable
+
+from sidecar.model.base import printable
+
+_WORD_JOINER = "\u2060"
+
+
+def fit(text: str, limit: int, escape: Callable[[str], str]) -> str:
+    """Escapes `text` and cuts it to `limit` UTF-16 units, never inside an escape.
+
+    An invisible character follows each `@`: Telegram has no switch that turns a bare `@name` off, and neither have
+    the chats that imitate Slack's webhooks.
+    """
+    pieces = [escape(printable(char)) + _WORD_JOINER * (char == "@") for char in text[: limit + 1]]
+    size = sum(map(_units, pieces))
+    if size <= limit:
+        return "".join(pieces)
+    while size >= limit:
+        size -= _units(pieces.pop())
+    return "".join(pieces) + "…"
+
+
+def _units(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2

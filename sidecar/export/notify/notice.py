@@ -1,0 +1,22 @@
+"""One message, before a target gives it its form."""
+
+from typing import Literal
+
+from sidecar.model.base import Record
+from sidecar.model.incidents import Incident
+
+News = Literal["opened", "ended", "withdrawn"]
+
+
+class Notice(Record, frozen=True, kw_only=True):
+    id: str
+    group: str  # the same in every message about one outage
+    news: News
+    time: float
+    opened_at: float  # when the message that this one closes was made; else `time`
+    labels: dict[str, str]  # fixed for the life of the group
+    title: str
+    facts: dict[str, str]  # heading to text, each on one line
+    sessions: int
+    incidents: list[Incident]  # a few of them
+    test: bool = False

@@ -1,0 +1,110 @@
+"""Messages that wait for their targets, and when each target may be called next. No I/O."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection
+from random import Random
+from typing import NamedTuple
+
+from sidecar.export.notify.notice import Notice
+from sidecar.model.base import Record
+from sidecar.model.table import Table
+
+MAX_QUEUED = 500
+MAX_BACKOFF = 300.0
+MAX_STATED_WAIT = 24 * 3600.0
+
+
+class Outcome(NamedTuple):
+    """How one call went. `error` is safe to show."""
+
+    error: str | None = None
+    retry: bool = False
+    wait: float = 0  # the pause that the target asked for
+    gone: bool = False  # it asked never to be called again
+
+
+class Delivery(Record, frozen=True):
+    target: str
+    notice: Notice
+
+
+class Pause(Record, frozen=True):
+    since: float
+    required: float  # by the target's rate limit
+    backoff: float = 0  # our own, after failures
+    failures: int = 0
+    error: str | None = None
+
+
+class Outbox:
+    """One queue for each target, in order, so that an end never overtakes its opening."""
+
+    def __init__(self, deliveries: Table[int, Delivery], pauses: Table[str, Pause], random: Random) -> None:
+        self._deliveries, self._pauses, self._random = deliveries, pauses, random
+        self._queues: dict[str, deque[int]] = defaultdict(deque)
+        for number in sorted(deliveries.rows):
+            self._queues[deliveries.rows[number].target].append(number)
+        self._last_number = max(deliveries.rows, default=0)
+        self.sent: Counter[str] = Counter()
+        self.dropped: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._deliveries.rows)
+
+    def depth(self, target: str) -> int:
+        return len(self._queues.get(target, ()))
+
+    def error(self, target: str) -> str | None:
+        pause = self._pauses.rows.get(target)
+        return pause.error if pause else None
+
+    def add(self, target: str, notice: Notice) -> None:
+        if self.depth(target) >= MAX_QUEUED:
+            self._pop(target, self.dropped)
+        self._last_number += 1
+        self._deliveries.put(self._last_number, Delivery(target, notice))
+        self._queues[target].append(self._last_number)
+
+    def ready(self, target: str, now: float, retry_for: float) -> Notice | None:
+        """The message to send to this target now, if any. Those that have waited too long are dropped."""
+        while (notice := self._head(target)) and now - notice.time > retry_for:
+            self._pop(target, self.dropped)
+        pause = self._pauses.rows.get(target)
+        if pause and abs(now - pause.since) < max(pause.required, pause.backoff):
+            return None
+        return notice
+
+    def settle(self, target: str, notice: Notice, outcome: Outcome, now: float, interval: float) -> None:
+        failures, backoff = 0, 0.0
+        if outcome.retry:
+            earlier = self._pauses.rows.get(target)
+            failures = earlier.failures + 1 if earlier else 1
+            backoff = 0 if outcome.wait else min(2.0 ** min(failures, 16), MAX_BACKOFF) * self._random.uniform(0.5, 1)
+        elif self._head(target) is notice:  # a full queue may have pushed it out meanwhile
+            self._pop(target, self.dropped if outcome.error else self.sent)
+        required = max(interval, min(outcome.wait, MAX_STATED_WAIT))
+        self._pauses.put(target, Pause(now, required, backoff, failures, outcome.error))
+
+    def forgive(self, target: str) -> None:
+        """Ends the backoff of a target whose settings changed. Its rate limit still holds."""
+        if pause := self._pauses.rows.get(target):
+            self._pauses.put(target, Pause(pause.since, pause.required))
+
+    def discard(self, target: str) -> None:
+        while self.depth(target):
+            self._pop(target, self.dropped)
+
+    def keep_only(self, targets: Collection[str]) -> None:
+        for target in {*self._queues, *self._pauses.rows}.difference(targets):
+            self.discard(target)
+            self._queues.pop(target, None)
+            self._pauses.drop(target)
+            del self.sent[target], self.dropped[target]
+
+    def _head(self, target: str) -> Notice | None:
+        queue = self._queues.get(target)
+        return self._deliveries.rows[queue[0]].notice if queue else None
+
+    def _pop(self, target: str, tally: Counter[str]) -> None:
+        self._deliveries.drop(self._queues[target].popleft())
+        tally[target] += 1

@@ -1,0 +1,57 @@
+"""The message of `sidecar notify test`."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from uuid import uuid4
+
+from sidecar.export.notify import wording
+from sidecar.export.notify.notice import Notice
+from sidecar.export.notify.outbox import Outcome
+from sidecar.export.notify.post import open_session, post
+from sidecar.export.notify.settings import TargetSettings
+from sidecar.model.base import DEFAULT_RUNTIME, to_datetime
+from sidecar.model.incidents import Action, Incident
+
+
+def sample_notice(now: float) -> Notice:
+    primary, fallback = "example/primary", "example/fallback"
+    pin = Action(id="sample", action="pin", model=fallback, time=to_datetime(now), result="done", detail="")
+    incident = Incident(
+        id="sample",
+        kind="ping_pong",
+        runtime=DEFAULT_RUNTIME,
+        session="example",
+        models=[primary, fallback],
+        attempts=3,
+        first_seen=to_datetime(now - 2),
+        last_seen=to_datetime(now),
+        state="broken",
+        error_class="rate_limit",
+        cause=f"{primary} is rate limited, and the session was pulled back to it each time it fell back.",
+        advice="Nothing is wrong. This is a made-up incident, sent by sidecar notify test.",
+        actions=[pin],
+    )
+    facts = wording.facts([incident], "ended", None)
+    del facts["Details"]
+    return Notice(
+        id=f"msg_{uuid4().hex}",
+        group=uuid4().hex[:12],
+        news="ended",
+        time=now,
+        opened_at=now,
+        labels={"kind": incident.kind, "provider": "example", "error_class": "rate_limit"},
+        title=f"Test: {wording.title([incident], 'ended', None)}",
+        facts=facts,
+        sessions=1,
+        incidents=[incident],
+        test=True,
+    )
+
+
+async def send_sample(targets: Mapping[str, TargetSettings]) -> dict[str, Outcome]:
+    """Tries each target once, all at the same time."""
+    notice = sample_notice(time.time())
+    async with open_session() as session:
+        outcomes = await asyncio.gather(*(post(session, settings, notice) for settings in targets.values()))
+    return dict(zip(targets, outcomes, strict=True))

@@ -1,0 +1,47 @@
+"""Reads the secrets that the rules name. No error here quotes one."""
+
+import os
+from pathlib import Path
+
+from yarl import URL
+
+from sidecar.export.notify.settings import Secret
+from sidecar.model.base import InputError
+
+MAX_SECRET_BYTES = 8192
+
+
+def source(secret: Secret) -> str:
+    return f"the variable {secret.env}" if secret.env else f"the file {secret.file}"
+
+
+def reveal(secret: Secret) -> str:
+    value = (_read(secret) if secret.file else os.environ.get(secret.env or "", "")).strip()
+    if not value:
+        raise InputError(f"{source(secret)} is {'empty' if secret.file else 'not set'}")
+    if not (value.isascii() and value.isprintable()) or " " in value or value[0] in "\"'":
+        raise InputError(f"{source(secret)} must hold the secret alone: one line of ASCII, with no spaces or quotes")
+    return value
+
+
+def reveal_url(secret: Secret) -> URL:
+    try:
+        url = URL(reveal(secret))
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.raw_host:
+        raise InputError(f"{source(secret)} does not hold an http:// or https:// address")
+    return url
+
+
+def _read(secret: Secret) -> str:
+    path = Path(secret.file or "")
+    try:
+        path = path.expanduser()
+        if path.stat().st_size > MAX_SECRET_BYTES or not path.is_file():
+            raise InputError(f"{source(secret)} is not a plain file of at most {MAX_SECRET_BYTES} bytes")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{source(secret)} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{source(secret)} is not UTF-8 text") from None

@@ -1,0 +1,180 @@
+"""The daemon's notifier: incidents in, through groups and the outbox, out to the targets."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from random import Random
+from typing import Any
+
+from aiohttp import ClientSession
+
+from sidecar.export.notify.groups import MAX_MEMBERS, Group, Groups, Member
+from sidecar.export.notify.notice import Notice
+from sidecar.export.notify.outbox import Delivery, Outbox, Pause
+from sidecar.export.notify.post import open_session, post
+from sidecar.export.notify.settings import NotifySettings, TargetSettings
+from sidecar.export.notify.targets import TARGETS
+from sidecar.model.base import Record, printable
+from sidecar.model.durations import seconds
+from sidecar.model.incidents import Incident
+from sidecar.model.table import Table
+
+log = logging.getLogger(__name__)
+
+TICK = 0.25
+CLOSE_GRACE = 1.0
+
+
+class TargetStatus(Record, frozen=True):
+    type: str
+    queued: int
+    sent: int
+    dropped: int
+    last_error: str | None  # of the latest call; none once one succeeds
+
+
+class NotifyStatus(Record, frozen=True):
+    queued: int
+    dropped: int
+    targets: dict[str, TargetStatus]
+
+
+class Notifier:
+    def __init__(self, hub: Any, clock: Callable[[], float] = time.time) -> None:
+        self._hub, self._clock = hub, clock
+        groups: Table[str, Group] = Table(str, Group)
+        members: Table[str, Member] = Table(str, Member)
+        deliveries: Table[int, Delivery] = Table(int, Delivery)
+        pauses: Table[str, Pause] = Table(str, Pause)
+        hub.keep("notify_groups", groups)
+        hub.keep("notify_members", members)
+        hub.keep("notify_outbox", deliveries)
+        hub.keep("notify_pauses", pauses)
+        self._groups = Groups(groups, members)
+        self._outbox = Outbox(deliveries, pauses, Random())
+        self._changed: dict[str, Incident | None] = {}  # since the last tick; None for one withdrawn
+        self._targets: dict[str, TargetSettings] = {}
+        self._gone: set[str] = set()
+        self._repeated_at: dict[str, float] = {}
+        self._calls: dict[str, asyncio.Task[None]] = {}
+        self._session: ClientSession | None = None
+        self._wake = asyncio.Event()
+        self._closed = False
+        hub.incident_listeners.append(self.see)
+
+    @property
+    def _settings(self) -> NotifySettings:
+        return self._hub.rules.notify  # type: ignore[no-any-return]
+
+    def see(self, incident: Incident) -> None:
+        """Called on the hot path for every change, so it only takes a note."""
+        self._note(incident.id, incident)
+
+    def withdraw(self, incident_id: str) -> None:
+        self._note(incident_id, None)
+
+    async def run(self) -> None:
+        while not self._closed:
+            self._wake.clear()
+            try:
+                self.tick()
+            except Exception:
+                log.exception("Notifications failed, and will be tried again")
+                await asyncio.sleep(10)
+            if len(self._groups) or len(self._outbox):
+                await asyncio.sleep(TICK)
+            else:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), 5)
+
+    async def close(self) -> None:
+        """What is unsent stays in the kept tables for the next start."""
+        self._closed = True
+        self._wake.set()
+        self._take_changes(self._clock())
+        if calls := list(self._calls.values()):
+            await asyncio.wait(calls, timeout=CLOSE_GRACE)
+            for call in calls:
+                call.cancel()
+            await asyncio.wait(calls)
+        if self._session:
+            await self._session.close()
+
+    def status(self) -> NotifyStatus:
+        outbox = self._outbox
+        targets = {
+            name: TargetStatus(
+                str(target.__struct_config__.tag),
+                outbox.depth(name),
+                outbox.sent[name],
+                outbox.dropped[name],
+                outbox.error(name),
+            )
+            for name, target in self._settings.targets.items()
+        }
+        return NotifyStatus(len(outbox), outbox.dropped.total() + self._groups.dropped, targets)
+
+    def tick(self) -> None:
+        """Queues what is due, and starts a call to each target that is ready for one."""
+        now, settings = self._clock(), self._settings
+        self._follow(settings.targets)
+        self._take_changes(now)
+        for notice in self._groups.due(now, settings):
+            for name in settings.targets:
+                self._outbox.add(name, notice)
+        self._calls = {name: call for name, call in self._calls.items() if not call.done()}
+        for name, target in settings.targets.items():
+            if name in self._calls:
+                continue
+            if name in self._gone:
+                self._outbox.discard(name)
+                continue
+            self._repeat(name, target, now)
+            if next_notice := self._outbox.ready(name, now, seconds(settings.retry_for)):
+                self._calls[name] = asyncio.create_task(self._send(name, target, next_notice))
+
+    def _note(self, incident_id: str, incident: Incident | None) -> None:
+        if len(self._changed) >= MAX_MEMBERS and incident_id not in self._changed:
+            self._take_changes(self._clock())
+        self._changed[incident_id] = incident
+        self._wake.set()
+
+    def _take_changes(self, now: float) -> None:
+        changed, self._changed = self._changed, {}
+        for incident_id, incident in changed.items():
+            if incident is None:
+                self._groups.withdraw(incident_id, now)
+            else:
+                self._groups.see(incident, now, self._settings)
+
+    def _follow(self, targets: dict[str, TargetSettings]) -> None:
+        for name, earlier in self._targets.items():
+            if targets.get(name) != earlier:
+                self._gone.discard(name)
+                self._repeated_at.pop(name, None)
+                self._outbox.forgive(name)
+        self._outbox.keep_only(targets)
+        self._targets = targets
+
+    def _repeat(self, name: str, target: TargetSettings, now: float) -> None:
+        every = TARGETS[type(target)].repeat_every
+        if every and abs(now - self._repeated_at.get(name, 0)) >= every and not self._outbox.depth(name):
+            self._repeated_at[name] = now
+            for notice in self._groups.standing(now):
+                self._outbox.add(name, notice)
+
+    async def _send(self, name: str, target: TargetSettings, notice: Notice) -> None:
+        self._session = self._session or open_session()
+        outcome = await post(self._session, target, notice)
+        if outcome.error and self._targets.get(name) != target:
+            return  # the new settings get their own try
+        if outcome.gone:
+            self._gone.add(name)
+        if outcome.error and (outcome.error != self._outbox.error(name) or not outcome.retry):
+            then = "it will be retried" if outcome.retry else "it is dropped"
+            log.warning("A notification to %s failed and %s: %s", printable(name), then, printable(outcome.error))
+        elif not outcome.error and self._outbox.error(name):
+            log.info("Notifications to %s work again", printable(name))
+        self._outbox.settle(name, notice, outcome, self._clock(), TARGETS[type(target)].interval)

@@ -1,0 +1,62 @@
+"""Prometheus Alertmanager, API v2. One outage is one alert."""
+
+import re
+
+from msgspec import json
+from yarl import URL
+
+from sidecar.export.notify.markup import fit
+from sidecar.export.notify.notice import Notice
+from sidecar.export.notify.secrets import reveal, reveal_url
+from sidecar.export.notify.settings import AlertmanagerSettings
+from sidecar.export.notify.targets.base import Request, Target
+from sidecar.model.base import InputError, to_datetime
+
+# Alertmanager tells nobody of an alert that ends within its group_wait (30 s by default), so each fires this long.
+MIN_FIRING = 120.0
+LATE_AFTER = 30.0
+MAX_ANNOTATION = 1000
+
+_PATH = "/api/v2/alerts"
+# Its templates paste annotations into chats unescaped, and we cannot know which chat.
+_LOOKALIKES = str.maketrans("<>[]`", "\u2039\u203a()'")
+
+
+def _escape(text: str) -> str:
+    return text.translate(_LOOKALIKES)
+
+
+def _ends_at(notice: Notice, now: float) -> float:
+    if notice.news == "withdrawn":
+        return now
+    # After a delay in the outbox, the opening has only just arrived too.
+    fired_at = now if now - notice.time > LATE_AFTER else notice.opened_at
+    return max(now, fired_at + MIN_FIRING)
+
+
+def request(settings: AlertmanagerSettings, notice: Notice, now: float) -> Request:
+    labels = {name: re.sub(r"[^\w.:-]", "_", value)[:64] for name, value in notice.labels.items() if value}
+    name = "FailoverSidecarTest" if notice.test else "FailoverIncident"
+    alert = {
+        "labels": {**settings.labels, **labels, "alertname": name, "group": notice.group},
+        "annotations": {
+            "summary": fit(notice.title, MAX_ANNOTATION, _escape),
+            "description": "\n".join(
+                f"{heading}: {fit(text, MAX_ANNOTATION, _escape)}" for heading, text in notice.facts.items()
+            ),
+            "sessions": str(notice.sessions),
+        },
+        "startsAt": to_datetime(min(notice.opened_at, now)),
+    }
+    if notice.news != "opened":
+        alert["endsAt"] = to_datetime(_ends_at(notice, now))
+    base = URL(settings.url) if isinstance(settings.url, str) else reveal_url(settings.url)
+    url = base.with_path(base.path.rstrip("/").removesuffix(_PATH) + _PATH, keep_query=True)
+    if settings.token and base.user is not None:
+        raise InputError("give either a token or a user and password in the address, not both")
+    headers = {"Authorization": f"Bearer {reveal(settings.token)}"} if settings.token else None
+    return Request(url, json.encode([alert]), headers)
+
+
+# An alert with no end lapses after resolve_timeout, 5 minutes by default.
+TARGET = Target(request, interval=0.2, repeat_every=30)

@@ -1,0 +1,32 @@
+"""Discord channel webhooks."""
+
+import re
+from functools import partial
+
+from msgspec import json
+
+from sidecar.export.notify.markup import fit
+from sidecar.export.notify.notice import Notice
+from sidecar.export.notify.secrets import reveal_url
+from sidecar.export.notify.settings import DiscordSettings
+from sidecar.export.notify.targets.base import Request, Target
+
+MAX_TITLE = 256
+MAX_FACT = 900  # a field takes 1,024 and an embed 6,000, which six facts and a title must share
+
+_COLOURS = {"opened": 0xD83C3E, "ended": 0x2D9D5B, "withdrawn": 0x8A8F98}
+_escape = partial(re.compile(r"[\\*_~|`<>#\[\]:-]").sub, r"\\\g<0>")
+
+
+def request(settings: DiscordSettings, notice: Notice, now: float) -> Request:
+    embed = {
+        "title": fit(notice.title, MAX_TITLE, _escape),
+        "color": _COLOURS[notice.news],
+        "fields": [{"name": heading, "value": fit(text, MAX_FACT, _escape)} for heading, text in notice.facts.items()],
+    }
+    # Without `wait`, Discord reports success even for a message that it does not save.
+    url = reveal_url(settings.url).update_query(wait="true")
+    return Request(url, json.encode({"embeds": [embed], "allowed_mentions": {"parse": []}}))
+
+
+TARGET = Target(request, interval=2, stated_wait=lambda answer: answer["retry_after"])

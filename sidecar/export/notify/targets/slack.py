@@ -1,0 +1,41 @@
+"""Slack incoming webhooks."""
+
+import html
+from functools import partial
+
+from msgspec import json
+
+from sidecar.export.notify.markup import fit
+from sidecar.export.notify.notice import Notice
+from sidecar.export.notify.secrets import reveal_url
+from sidecar.export.notify.settings import SlackSettings
+from sidecar.export.notify.targets.base import Request, Target
+
+MAX_HEADER = 150
+MAX_FACT = 2900  # a section takes 3,000, with its heading
+
+_escape = partial(html.escape, quote=False)
+
+
+def _plain(text: str) -> dict[str, object]:
+    """Slack has no escape for `*` or `_`, so users' text goes only where markup is off."""
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def request(settings: SlackSettings, notice: Notice, now: float) -> Request:
+    title = fit(notice.title, MAX_HEADER, _escape)
+    sections = [
+        {"type": "section", "text": _plain(f"{heading}: {fit(text, MAX_FACT, _escape)}")}
+        for heading, text in notice.facts.items()
+    ]
+    message = {
+        "text": title,  # what a phone's notification shows
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+        "blocks": [{"type": "header", "text": _plain(title)}, *sections],
+    }
+    return Request(reveal_url(settings.url), json.encode(message))
+
+
+TARGET = Target(request, interval=1)

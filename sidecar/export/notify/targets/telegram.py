@@ -1,0 +1,40 @@
+"""Telegram's Bot API."""
+
+import html
+import re
+from functools import partial
+
+from msgspec import json
+from yarl import URL
+
+from sidecar.export.notify.markup import fit
+from sidecar.export.notify.notice import Notice
+from sidecar.export.notify.secrets import reveal, source
+from sidecar.export.notify.settings import TelegramSettings
+from sidecar.export.notify.targets.base import Request, Target
+from sidecar.model.base import InputError
+
+MAX_TITLE = 256
+MAX_FACT = 600  # a message takes 4,096, which six facts and a title must share
+
+_escape = partial(html.escape, quote=False)
+
+
+def request(settings: TelegramSettings, notice: Notice, now: float) -> Request:
+    token = reveal(settings.token)
+    if not re.fullmatch(r"\d+:[\w-]+", token):
+        raise InputError(f"{source(settings.token)} does not hold a bot token: digits, a colon, then letters")
+    lines = [f"<b>{heading}:</b> {fit(text, MAX_FACT, _escape)}" for heading, text in notice.facts.items()]
+    message = {
+        "chat_id": settings.chat,
+        "text": "\n".join([f"<b>{fit(notice.title, MAX_TITLE, _escape)}</b>", "", *lines]),
+        "parse_mode": "HTML",
+        "link_preview_options": {"is_disabled": True},
+    }
+    if settings.thread is not None:
+        message["message_thread_id"] = settings.thread
+    return Request(URL(settings.api_url) / f"bot{token}" / "sendMessage", json.encode(message))
+
+
+# A group takes 20 messages a minute.
+TARGET = Target(request, interval=3, stated_wait=lambda answer: answer["parameters"]["retry_after"])

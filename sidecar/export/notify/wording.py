@@ -1,0 +1,136 @@
+"""What a message says. The incidents come open ones first, then oldest first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from sidecar.export.notify.notice import News
+from sidecar.model.base import DEFAULT_RUNTIME, SessionKey, printable
+from sidecar.model.durations import spell
+from sidecar.model.incidents import Action, Incident
+
+MAX_LISTED = 5
+MAX_NAME_SHOWN = 80
+
+_KINDS = {
+    "ping_pong": "failover loop",
+    "retry_storm": "retry storm",
+    "sticky_fallback": "sticky fallback",
+    "cooldown_lockout": "cooldown lockout",
+    "repeated_failure": "repeated failure",
+    "wait_ignored": "ignored wait",
+    "tool_loop": "tool loop",
+}
+_VERBS = {
+    "pin": ("pin to {}", "pinned to {}"),
+    "unpin": ("unpin", "unpinned"),
+    "stop": ("stop the turn", "stopped the turn"),
+    "block": ("block new turns", "blocked new turns"),
+}
+_RESULTS = {
+    "done": "{past}",
+    "pending": "asked the runtime to {plain}, not yet confirmed",
+    "failed": "failed to {plain}",
+    "would_have": "would have {past}, but is only observing",
+}
+_ENDINGS = {
+    "answered": "a model answered",
+    "recovered": "recovered",
+    "turn_ended": "the turn ended",
+    "silence": "went quiet, with no recovery seen",
+}
+
+
+def title(incidents: list[Incident], news: News, told: News | None, overflowed: bool = False) -> str:
+    kinds = [_KINDS.get(kind, kind) for kind, _ in Counter(incident.kind for incident in incidents).most_common()]
+    sessions = {incident.key for incident in incidents}
+    where = f"session {_session(incidents[0].key)}"
+    if len(sessions) > 1 or overflowed:
+        where = f"{len(sessions)}{'+' * overflowed} sessions"
+    what = f"{', '.join(kinds)} in {where}"
+    if news == "withdrawn":
+        return f"False alarm: {what}"
+    if news == "ended":
+        return f"Over: {what}" if told == "opened" else f"{_capital(what)}, already over"
+    return f"Again: {what}" if told == "ended" else _capital(what)
+
+
+def facts(incidents: list[Incident], news: News, told: News | None) -> dict[str, str]:
+    first = incidents[0]
+    sessions = list(dict.fromkeys(incident.key for incident in incidents))
+    if news == "withdrawn":
+        lines = {"Status": "Events that arrived late show that there was no fault.", "Done": _done(incidents)}
+    else:
+        example = f"In {_session(first.key)}: " if len(sessions) > 1 else ""
+        lines = {
+            "Cause": example + first.cause,
+            "Done": _done(incidents),
+            "Status": _status(incidents, news),
+            "Advice": first.advice if (news, told) != ("ended", "opened") else "",
+            "Sessions": _listed([_session(key) for key in sessions], ", ") if len(sessions) > 1 else "",
+            "Details": f"sidecar explain {first.id}",
+        }
+    return {heading: printable(text) for heading, text in lines.items() if text}
+
+
+def _done(incidents: list[Incident]) -> str:
+    sessions_by_deed: dict[str, set[SessionKey]] = defaultdict(set)
+    for incident in incidents:
+        for action in incident.actions:
+            sessions_by_deed[_deed(action)].add(incident.key)
+    if not sessions_by_deed:
+        return "No action was taken."
+    several = len({incident.key for incident in incidents}) > 1
+    deeds = [f"{deed} ({_count(len(keys), 'session')})" if several else deed for deed, keys in sessions_by_deed.items()]
+    return _capital(_listed(deeds, "; ")) + "."
+
+
+def _deed(action: Action) -> str:
+    plain, past = (verb.format(_short(action.model or "a fallback")) for verb in _VERBS[action.action])
+    return _RESULTS[action.result].format(plain=plain, past=past)
+
+
+def _status(incidents: list[Incident], news: News) -> str:
+    began = min(incident.first_seen for incident in incidents)
+    since = f"{began:%b %d %H:%M:%S} UTC"
+    attempts = sum(incident.attempts for incident in incidents)
+    cost = f", {_count(attempts, 'attempt')}" if attempts else ""
+    if news == "opened":
+        still_open = sum(incident.state == "open" for incident in incidents)
+        if not still_open:
+            return f"Comes and goes since {since}{cost}. No session is stuck right now."
+        share = f" {still_open} of {len(incidents)} still open." if still_open < len(incidents) else ""
+        return f"Going on since {since}{cost}.{share}"
+    lasted = (max(incident.last_seen for incident in incidents) - began).total_seconds()
+    return f"Lasted {spell(lasted)} from {since}{cost}. {_capital(_outcomes(incidents))}."
+
+
+def _outcomes(incidents: Iterable[Incident]) -> str:
+    outcomes = Counter(
+        "broken by the sidecar" if incident.state == "broken" else _ENDINGS[incident.ending or "silence"]
+        for incident in incidents
+    )
+    several = outcomes.total() > 1
+    return "; ".join(f"{outcome} ({count})" if several else outcome for outcome, count in outcomes.most_common())
+
+
+def _session(key: SessionKey) -> str:
+    return _short(key.session) + ("" if key.runtime == DEFAULT_RUNTIME else f" on {_short(key.runtime)}")
+
+
+def _short(name: str) -> str:
+    """Cut in the middle, since session names differ at the end."""
+    name, half = printable(name), MAX_NAME_SHOWN // 2
+    return name if len(name) <= MAX_NAME_SHOWN else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _listed(items: list[str], separator: str) -> str:
+    more = f" and {len(items) - MAX_LISTED} more" if len(items) > MAX_LISTED else ""
+    return separator.join(items[:MAX_LISTED]) + more
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,83 @@
+"""Against a real Alertmanager, which passes its notifications on to a receiver of ours."""
+
+import asyncio
+import json
+import subprocess
+import time
+
+import aiohttp
+import pytest
+
+from sidecar.export.notify.outbox import Outcome
+from sidecar.export.notify.post import open_session, post
+from sidecar.export.notify.sample import send_sample
+from sidecar.export.notify.targets import alertmanager as target_module
+from tests.support.notify import ANY_TARGET, incident, new_groups, pin, settings, until
+from tests.support.programs import free_port, need
+
+
+@pytest.fixture
+async def session():
+    async with open_session() as session:
+        yield session
+
+
+@pytest.fixture
+async def alertmanager(tmp_path, receiver, session):
+    program, address = need("prometheus-alertmanager", "alertmanager"), f"127.0.0.1:{free_port()}"
+    config = {
+        "route": {"receiver": "test", "group_by": ["..."], "group_wait": "100ms", "group_interval": "200ms"},
+        "receivers": [{"name": "test", "webhook_configs": [{"url": receiver.url}]}],
+    }
+    (tmp_path / "config.yml").write_text(json.dumps(config))
+    options = [f"--config.file={tmp_path}/config.yml", f"--storage.path={tmp_path}", f"--web.listen-address={address}"]
+    with subprocess.Popen([program, *options, "--cluster.listen-address="]) as process:
+        try:
+            while True:
+                assert process.poll() is None
+                try:
+                    async with session.get(f"http://{address}/-/ready", raise_for_status=True):
+                        break
+                except aiohttp.ClientError:
+                    await asyncio.sleep(0.05)
+            rules = {"type": "alertmanager", "url": f"http://{address}/", "labels": {"severity": "warning"}}
+            yield settings(targets={"t": rules}).targets["t"]
+        finally:
+            process.kill()
+
+
+async def test_an_outage_fires_one_alert_and_resolves_it(alertmanager, receiver, session, monkeypatch):
+    monkeypatch.setattr(target_module, "MIN_FIRING", 0)
+    groups, start = new_groups(), time.time() - 130
+    names = ["<!channel> @everyone", "b"]
+    for name in names:
+        groups.see(incident(start, name, kind="retry_storm"), start, ANY_TARGET)
+    for notice in [*groups.due(start + 5, ANY_TARGET), *groups.standing(start + 6)]:
+        assert await post(session, alertmanager, notice) == Outcome()
+    await until(lambda: receiver.calls)
+    for name in names:
+        groups.see(incident(start + 7, name, state="broken", actions=[pin(start)]), start + 7, ANY_TARGET)
+    [ended] = groups.due(start + 130, ANY_TARGET)
+    assert await post(session, alertmanager, ended) == Outcome()
+    await until(lambda: len(receiver.calls) > 1)
+
+    [firing], [resolved] = (call.json["alerts"] for call in receiver.calls)
+    assert (firing["status"], resolved["status"]) == ("firing", "resolved")
+    assert firing["fingerprint"] == resolved["fingerprint"]
+    assert firing["labels"] == {
+        "alertname": "FailoverIncident",
+        "group": ended.group,
+        "kind": "retry_storm",
+        "provider": "acme",
+        "error_class": "rate_limit",
+        "severity": "warning",
+    }
+    assert "Pinned to other/small (2 sessions)." in resolved["annotations"]["description"]
+    assert not any(ping in firing["annotations"]["description"] for ping in ("<!channel>", "@everyone"))
+
+
+async def test_an_incident_that_is_already_over_still_fires(alertmanager, receiver):
+    assert await send_sample({"t": alertmanager}) == {"t": Outcome()}
+    await until(lambda: receiver.calls)
+    [alert] = receiver.calls[0].json["alerts"]
+    assert (alert["status"], alert["labels"]["alertname"]) == ("firing", "FailoverSidecarTest")

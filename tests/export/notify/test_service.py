@@ -1,0 +1,139 @@
+import asyncio
+import logging
+import time
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from aiohttp import web
+
+from sidecar.export.notify.service import Notifier
+from tests.support.notify import BOT_TOKEN, CHATS, HOOK_SECRET, SIGNING_KEY, incident, settings, until
+
+
+class Rig:
+    """A notifier on a clock that the test moves. Its tables pass through JSON at a restart."""
+
+    def __init__(self):
+        self.now, self.tables, self.incident_listeners = time.time(), {}, []
+        self.aim()
+        self.notifier = Notifier(self, lambda: self.now)
+
+    def keep(self, name, table):
+        if name in self.tables:
+            rows = msgspec.json.encode(self.tables[name].rows)
+            table.rows.update(msgspec.json.decode(rows, type=dict[table.key_type, table.value_type]))
+        self.tables[name] = table
+
+    def aim(self, **targets):
+        self.rules = SimpleNamespace(notify=settings(targets=targets))
+
+    async def restart(self):
+        await self.notifier.close()
+        self.notifier = Notifier(self, lambda: self.now)
+
+    def report(self, **fields):
+        self.notifier.see(incident(self.now, **fields))
+        self.notifier.tick()
+
+    async def after(self, seconds):
+        """Moves the clock, and waits for the calls that this starts."""
+        self.now += seconds
+        self.notifier.tick()
+        await asyncio.gather(*self.notifier._calls.values())
+
+    def status(self, name):
+        return self.notifier.status().targets[name]
+
+
+@pytest.fixture
+async def rig():
+    rig = Rig()
+    yield rig
+    await rig.notifier.close()
+
+
+async def test_a_target_that_hangs_delays_no_other(rig, new_receiver, monkeypatch):
+    hung, healthy = await new_receiver(), await new_receiver()
+    hung.hold = asyncio.Event()
+    rig.aim(hung=hung.target("slack", monkeypatch), healthy=healthy.target("slack", monkeypatch))
+    running = asyncio.create_task(rig.notifier.run())
+    for sent, state in enumerate(["open", "ended"], 1):
+        rig.report(state=state)
+        rig.now += 6
+        await until(lambda sent=sent: rig.status("healthy").sent == sent and hung.calls)
+    assert (len(hung.calls), rig.status("hung").queued) == (1, 2)
+    await rig.notifier.close()
+    await running
+    hung.hold.set()
+
+
+async def test_messages_their_order_and_a_stated_wait_outlive_a_restart(rig, receiver, monkeypatch):
+    rig.aim(hook=receiver.target("webhook", monkeypatch))
+    receiver.answers = [web.Response(status=429, headers={"Retry-After": "60"})]
+    rig.report()
+    await rig.restart()
+    await rig.after(6)
+    await rig.restart()
+    rig.report(state="ended")
+    await rig.after(59)
+    assert (len(receiver.calls), rig.status("hook").last_error) == (1, "HTTP 429")
+    await rig.restart()
+    for _ in range(3):
+        await rig.after(2)
+    assert [call.json["type"] for call in receiver.calls] == ["incident.opened", "incident.opened", "incident.ended"]
+    assert receiver.calls[0].headers["webhook-id"] == receiver.calls[1].headers["webhook-id"]
+    assert (rig.status("hook").queued, rig.status("hook").last_error) == (0, None)
+
+
+async def test_a_corrected_target_is_tried_at_once_and_a_removed_one_forgotten(rig, receiver, monkeypatch):
+    unset = {"type": "slack", "url": {"env": "NOT_SET_ANYWHERE"}}
+    rig.aim(chat=unset, other=unset)
+    rig.report()
+    for _ in range(8):
+        await rig.after(300)
+    assert rig.status("chat").last_error == "the variable NOT_SET_ANYWHERE is not set"
+    rig.aim(chat=receiver.target("slack", monkeypatch))
+    await rig.after(2)
+    assert (len(receiver.calls), rig.notifier.status().queued) == (1, 0)
+
+
+async def test_a_target_that_is_gone_is_not_called_again(rig, receiver, monkeypatch):
+    rig.aim(hook=receiver.target("webhook", monkeypatch))
+    receiver.answers = [web.Response(status=410)]
+    for state in ("open", "ended"):
+        rig.report(state=state)
+        await rig.after(6)
+    assert (len(receiver.calls), rig.status("hook").dropped, rig.status("hook").last_error) == (1, 2, "HTTP 410")
+
+
+async def test_only_alertmanager_is_reminded_and_only_while_the_outage_lasts(rig, new_receiver, monkeypatch):
+    alerts, chat = await new_receiver(), await new_receiver()
+    monkeypatch.setenv("ALERTS_TOKEN", "sesame")
+    alertmanager = {"type": "alertmanager", "url": f"{alerts.url}/am/api/v2/alerts", "token": {"env": "ALERTS_TOKEN"}}
+    rig.aim(alerts=alertmanager, chat=chat.target("slack", monkeypatch))
+    for state in ("open", "ended"):
+        rig.report(state=state)
+        for _ in range(3):
+            await rig.after(31)
+    assert ["endsAt" in call.json[0] for call in alerts.calls] == [False, False, False, True]
+    assert {(call.path, call.headers["Authorization"]) for call in alerts.calls} == {
+        ("/am/api/v2/alerts", "Bearer sesame")
+    }
+    assert len(chat.calls) == 2
+
+
+async def test_no_secret_reaches_the_log_the_status_or_the_tables(rig, receiver, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    caplog.handler.addFilter(lambda record: record.name != "aiohttp.access")  # the receiver's own log
+    rig.aim(**{kind: receiver.target(kind, monkeypatch) for kind in CHATS})
+    receiver.answers = [web.Response(status=500, text=f"{HOOK_SECRET} {BOT_TOKEN} {SIGNING_KEY}") for _ in CHATS]
+    rig.report()
+    await rig.after(6)
+    await receiver.server.close()
+    await rig.after(6)
+    shown = caplog.text + repr([rig.notifier.status(), *(table.rows for table in rig.tables.values())])
+    assert "HTTP 500" in shown
+    assert "cannot connect" in shown
+    assert "Planted" not in shown
+    assert SIGNING_KEY[6:] not in shown
