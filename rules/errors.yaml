@@ -33,7 +33,7 @@ errorPatterns:
   # Faults of the runtime's own machine: another model would fail in the same way.
   - class: local_error
     text:
-      - '\b(enoent|eacces|eperm|enospc|emfile|enfile|erofs|eisdir|enotdir|ebusy|eexist)\b'
+      - '\b(enoent|eacces|eperm|enospc|emfile|enfile|erofs|eisdir|enotdir|ebusy|eexist)\b|\[errno (2|13|24|28|30)\]|\[winerror (2|5|32)\]'
       - 'session.*\b(locked|lock timeout|already has an active|file changed|takeover)|session write lock|lock ?file'
       - 'no space left on device|too many open files|read-only file system|database is locked|sqlite (busy|error)'
       - 'live session model switch|gateway (is )?draining|command lane|active turn claim|worker (runner|workspace) \w+ error'
@@ -62,10 +62,11 @@ errorPatterns:
   - class: overloaded
     text:
       - 'no capacity|capacity exhausted|(at|over|out of|insufficient|lack of) (\w+ )?capacity|capacity constraints'
+      - 'bedrock is unable to process|service unavailable exception'
       - '(high|heavy|unusual|peak) (demand|load|traffic|volume)|engine overloaded|overloaded error'
       - '(servers?|service|model|engine|system)s? (is |are |may be )?(currently |temporarily |too )?(overload|busy)'
       - '负载.*(饱和|过高|较高)|访问量过大|(系统|服务器?|模型)(繁忙|过载)|算力(不足|紧张)'
-    unless: 'billing not active'
+    unless: 'billing not active|requests per min'
 
   # The money has run out, or a cap on spending is reached.
   - class: billing
@@ -97,28 +98,36 @@ errorPatterns:
   # With no sign of a refill, advice to pay means that only paying helps.
   - class: billing
     text:
-      - 'exceeded (your )?current quota|check your plan and billing|(insufficient|not enough|out of|have no) (\w+ )?quota'
+      - 'exceeded (your )?current quota|check your (plan and )?billing|(insufficient|not enough|out of|have no) (\w+ )?quota'
       - '(purchase|buy|add) (more )?(credits|funds|balance)|recharge|top.?up\b|extra usage|usage credits|usage not included'
       - 'billing (is |has been |account )?(not|disabled|closed|error|issue|required)|(enable|requires?|set up) billing'
       - 'payment (required|method|is|failed|instrument)|credit card|deactivated workspace|premium (\w+ )?(quota|allowance)'
       - '(subscription|plan|trial|package|membership)( \w+){0,2} (expired|ended|inactive|lapsed|cancell?ed|required)'
       - '(no|requires? an?|have an?)( active| paid| valid)? (\w+ )?subscription\b|upgrade for access|to a paid (account|plan)'
       - 'quota is not enough|token quota.*exhausted|额度.{0,4}(不足|用尽|用完|耗尽)|充值'
-    unless: 'rate.?limited upstream|subscription key'
+    unless: 'rate.?limited upstream|subscription key|temporarily.*rate limit|rate.?limited on this model'
 
   - {class: rate_limit, statuses: [429], text: 'token limit|too many (\w+ )?tokens'}
+
+  # Limits on one part of a request, which a shorter conversation would not meet either.
+  - class: bad_request
+    statuses: [400, 404, 422, none]
+    text:
+      - 'image.*(dimensions?|exceeds \d|too (large|small))|max.tokens.? must be less than|maximum length \d{1,4}\b'
+      - 'invalid (json )?schema|invalid json payload|item with id.*not found|previous response.*not found'
 
   - class: context_overflow
     text:
       - 'context.?(length|window|size|limit|overflow)|max(imum)? (model|prompt|input|sequence|seq) len'
-      - '(prompt|input|messages?|conversation|request|query|text)( \w+){0,2} (is |are |was )?too (long|large|big)'
+      - '(prompt|input|messages?|conversation|request|query|text|string)( \w+){0,2} (is |are |was )?too (long|large|big)'
       - '(payload|entity|body|content) (is )?too (large|big)|exceeds? (the )?max(imum)? (allowed )?(request |body )?size'
-      - '(input|prompt|message|total)s? (\w+ )?(tokens?|length|size|characters)\b.*(exceed|too (long|large)|(longer|greater|larger) than)'
+      - '(input|prompt|message|total|request|payload)s? (\w+ )?(tokens?|length|size|characters)\b.*(exceed|too (long|large)|(longer|greater|larger) than)'
       - '(exceed\w*|over) (the |your )?(\w+ ){0,3}(token limit|context|input length|message tokens)'
       - 'too many (input |prompt |total text )(tokens|bytes)|too many tokens:|reduce the length|range of input length'
       - 'inputs.? tokens \+|tokens to keep from|prompt exceeds|too large for model|tokens limit reached|max prompt tokens'
+      - 'max.tokens must be at least 1, got -|content length exceeds|token limit exceeded|exceeds the available|n.keep.*n.ctx'
       - '(上下文|输入|prompt|提示词|tokens?).*(超长|过长|超过|超出)|超[过出].*(上下文|最大长度)'
-    unless: 'rate.?limit|too many requests|context (deadline|cancel)|string too long\. expected .* length \d{1,3}\b'
+    unless: 'rate.?limit|too many requests|context (deadline|cancel)'
 
   # A rejected parameter often names the model too: it is the request that is wrong.
   - class: bad_request
@@ -134,6 +143,7 @@ errorPatterns:
       - '\b(models?|deployment|engine)\b\S* (\S+ ){0,5}(not (be |been )?found|\w*(not|n''t) exist|decommissioned|deprecated|retired|discontinued)'
       - '\bmodels?\b.*(no longer (available|supported)|end of (its )?life|has been (removed|disabled|sunset))'
       - 'model (is )?disabled|not activated the model|model not open|(period|promotion|preview) has ended|issue with the selected model'
+      - 'not work with the specified model|(unknown|no) provider for model|could not find model|not support (this|the) model'
       - '\bmodel(:? \S+)? (is |was )?(not|isn''t) (currently )?(supported|available|enabled|allowed|loaded|valid|accessible)'
       - 'not a valid model|model (identifier|id|name) is invalid|deployment not found|model (ids? )?is required'
       - '(no|not have|n''t have) (access to|permission to use) (the |this )?(requested )?model|not allowed to (use|access) .*model'
@@ -149,6 +159,7 @@ errorPatterns:
       - 'token (has |is |was )?(been )?(expired|revoked|invalidated)|expired token|provide (an|your) api key|unrecognized client'
       - '(organi[sz]ation|account|consumer|access)\b.*(disabled|deactivated|suspended|banned|terminated|locked|not active|inactive)'
       - 're-?authenticate|(sign|log)(ging|ing)? ?in again|run /login|has auth issue|access (is )?denied|(sso|oauth) session.*expired'
+      - '(n''t|not|unable to|failed to) (sign|log) ?in|login.*expired|request signature|signature expired'
       - '(location|country|region|territory)\b.*not supported|unsupported (countr|region|location)|not available in your (region|country)'
       - 'only authorized for use with|must be verified|missing scopes?|insufficient (\w+ )?(permissions?|scopes?)|not logged in|login fail'
       - '(令牌|密钥|api.?key|token).*(无效|过期|错误|不正确)|无效的?(令牌|密钥)|(身份验证|认证|鉴权)失败|未授权'
@@ -172,6 +183,13 @@ errorPatterns:
   - {class: server_error, providers: *minimax, codes: [1000, 1013, 1024, 1033]}
   - {class: bad_request, providers: *minimax, codes: [2013]}
 
+  # A fault of the server that comes as a 4xx would otherwise stop the turn.
+  - class: server_error
+    text:
+      - 'degraded function|(failed|unable) to load (the )?model|(error|exception) loading model|model (is |was |has )?(unloaded|crashed)'
+      - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped)|engine (dead|core)|server had an error'
+      - 'produced invalid (sequence|content)|an internal error (has )?occurred'
+
   # ---- 2. General words and exception names ----
 
   - {class: billing, statuses: [402]}
@@ -185,12 +203,12 @@ errorPatterns:
       - 'quota|usage (limit|cap)|(limit|allowance) (\w+ )?(reached|exhausted)|concurren\w+ (\w+ )?limit|requests? limit'
       - '(reached|exceeded|hit) (\w+ ){0,3}(limit|allowance) of \d+ (\w+ )?(requests|calls|messages)|too (quickly|frequent)'
       - 'in cooldown|cooling down|no deployments available|out of \w+ messages|limiting requests'
-      - '限流|频率|频繁|速率|并发|请求过多|使用上限|请求数限制|配额'
-    unless: 'quota project'
+      - '限流|频率|频繁|速率|并发|请求过多|(使用|用量|调用|次数)上限|请求数限制|配额'
+    unless: 'quota project|(retry|retries|recursion|turn|step) limit'
 
   - class: empty_response
     text:
-      - '(empty|blank|null) (\w+ )?(response|completion|reply|output|stream|choices)|response (\w+ )?(was|is) empty'
+      - '(empty|blank|null) (\w+ ){0,2}(response|completion|reply|output|stream|choices)|response (\w+ )?(was|is) empty'
       - '(returned|produced|generated|received|with|contained) (no|zero|empty) (\w+ )?(content|response|output|choices|candidates|text)'
       - '(couldn''t|could not|did not|didn''t) (generate|return|produce|provide) (a|any) (\w+ )?(response|reply|content|output|messages)'
       - 'no (\w+ )?(choices|candidates|generations|content|output|response) (\w+ )?(generated|returned|found|in )|without (sending )?any chunks'
@@ -212,11 +230,11 @@ errorPatterns:
   - class: timeout
     text:
       - 'timed[ -]?out|time-?out|deadline (exceeded|expired)|took too long|operation was aborted|abort error|stalled'
-      - '\b(econn\w+|enotfound|eai.again|epipe|enetunreach|ehostunreach|und.err.\w+)\b|getaddrinfo|name resolution|no such host'
+      - '\b(econn\w+|enotfound|eai.again|epipe|enetunreach|ehostunreach|und.err.\w+)\b|getaddrinfo|dns (lookup|error)|unreachable|name resolution|no such host'
       - 'connect(ion)? ?(error|reset|refused|closed|aborted|failed|lost|terminated|broken)|broken pipe|socket hang ?up'
       - '(unable|failed|could not|cannot|couldn''t) (to )?(connect|establish)|connection attempts failed|fetch failed|failed to fetch'
       - 'network (error|connection|is unreachable|failure)|(socket|stream|websocket|connection).*(closed|disconnected|interrupted|ended)'
-      - '(peer|side|server|remote end) (closed|disconnected)|premature close|unexpected eof|incomplete (chunked )?read|^\W*(\w*error: )?terminated'
+      - '(peer|side|server|remote end) (closed|disconnected)|premature close|\beof\b|received from peer|goaway|incomplete (chunked )?read|^\W*(\w*error: )?terminated'
       - '(remote )?protocol error|read error|error sending request|error decoding response body|\b(ssl|tls)\b|certificate'
       - '超时|连接(失败|中断|被)|网络(错误|异常)'
     statuses: [none, 200, 408, 499, 500, 504]
@@ -224,7 +242,8 @@ errorPatterns:
 
   # ---- 3. The status, then the names that SDKs give to statuses ----
 
-  - {class: server_error, statuses: [400, 404, 424], text: 'internal server error|server had an error|bad gateway'}
+  - {class: server_error, statuses: [400, 404, 424], text: 'internal server error|bad gateway|upstream request failed$'}
+  - {class: bad_request, statuses: [5xx], text: 'bad request error|invalid request error|status\W+invalid argument'}
   - {class: server_error, statuses: [503], text: 'upstream connect error|internal server error'}
   - {class: auth, statuses: [401, 403, 407]}
   - {class: model_not_found, statuses: [404, 410]}
@@ -243,7 +262,7 @@ errorPatterns:
   - {class: overloaded, text: '(service|temporarily|currently) unavailable|status: unavailable|no healthy upstream'}
   - class: bad_request
     text:
-      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|validation (error|exception)|unprocessable'
+      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|improperly formed|rejected the request|ordering conflict|validation (error|exception)|unprocessable'
       - '(does not|doesn''t) support|not supported|unsupported|not permitted|field required|must (be|have|contain|alternate)'
       - 'tool (use|call|result).*(without|must|unexpected|missing|fail)|thought signature|thinking.*(block|signature)|参数.*(错误|有误|非法)'
   - class: server_error
@@ -251,6 +270,7 @@ errorPatterns:
       - 'internal (\w+ )?(error|failure|exception)|server (error|had an error)|status: internal|bad gateway|\bapi error'
       - '(finish|stop) reason\W+(\w+ )?(error|malformed)|upstream.*(failed|error)|unexpected error|unknown error'
       - '(provider|upstream) (returned (an )?)?error|error occurred while processing|something went wrong|model (stream )?error'
-      - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped)|failed to load model|model.*crashed'
-      - '(内部|服务器?|系统)(错误|异常)'
+      - 'expecting value|json decode error|unexpected (token|end of json)|(invalid|malformed|bad) (\w+ )?response|\bpanic\b'
+      - '(内部|服务器?|系统|上游)(错误|异常)|(try again|retry) (later|shortly|your request)|请稍后'
+  - {class: local_error, statuses: [none], text: '^\W*(invalid url|(reference|import|name) error)'}
   - {class: empty_response, statuses: [200, 204], unless: '\S'}

@@ -53,7 +53,7 @@ def _read_errors(file: TextIO) -> Iterator[tuple["ProviderError", str]]:
     from sidecar.model.base import InputError
     from sidecar.model.errors import ProviderError
 
-    class Line(ProviderError, frozen=True):
+    class NamedError(ProviderError, frozen=True):
         provider: str | None = None
 
     name = getattr(file, "name", "<stdin>")
@@ -66,7 +66,7 @@ def _read_errors(file: TextIO) -> Iterator[tuple["ProviderError", str]]:
                 continue
             try:
                 fields = json.loads(line)
-                error = msgspec.convert(fields, Line, strict=False)
+                error = msgspec.convert(fields, NamedError, strict=False)
             except json.JSONDecodeError as cause:
                 raise InputError(f"{where}: not one JSON object: {cause.msg} (column {cause.pos + 1})") from cause
             except RecursionError as cause:

@@ -7,10 +7,10 @@ call than RE2. None of them may rescan unboundedly: keep repeats bounded, or una
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+MAX_CHARS_READ = 65_536
 MAX_CHARS = 16_384
 MAX_DEPTH = 12
 MAX_VALUES = 500
@@ -29,7 +29,7 @@ _JSON = json.JSONDecoder(strict=False)
 _STATUSES = [
     re.compile(form, re.I | re.M)
     for form in (
-        r"""(?:status(?:[ _]?code)?|error[ _]code|\bhttp(?:/[0-9.]{1,3})?(?: error)?)["']?[ :=(]{0,3}["']?([45]\d\d)\b""",
+        r"(?:status(?:[ _]?code)?|error[ _]code|\bhttp(?:/[0-9.]{1,3})?(?: error)?)[ :=(\"']{0,5}([45]\d\d)\b",
         r"\A\W{0,4}([45]\d\d)(?:[\s:)\]]|\Z)",
         r"""\bcode["']?[ :=]{1,3}["']?([45]\d\d)\b""",
         r"(?:error|exception|failed|returned|response|responded with)[ :(\['-]{1,4}([45]\d\d)\b(?![.,]\d| ?(?:ms|tok))",
@@ -43,14 +43,9 @@ _QUOTA_HEADER = re.compile(r"\b(?:x|anthropic|llm_provider)-[\w-]{0,40}(?:rate-?
 
 
 def flatten(body: Any) -> str:
-    lines, room = [], MAX_CHARS
-    for line in islice(_lines("", body, 0), MAX_VALUES):
-        if line:
-            lines.append(line[:room])
-            room -= len(line) + 1
-            if room <= 0:
-                break
-    return "\n".join(lines)
+    reader = _Reader()
+    reader.read("", body, 0)
+    return "\n".join(filter(None, reader.lines))[:MAX_CHARS]
 
 
 def status_in(text: str) -> int | None:
@@ -74,29 +69,51 @@ def searchable(text: str) -> bytes:
     return (text if words == text else f"{text}\n{words}").encode(errors="replace")
 
 
-def _lines(key: str, value: Any, depth: int) -> Iterator[str]:
-    """Yields at least once for each value, so that the caller's count bounds the work."""
-    label = f"{key}: " if key else ""
-    if depth > MAX_DEPTH or value is None or _ECHO_KEY.fullmatch(key):
-        yield ""
-    elif isinstance(value, Mapping):
-        yield ""
-        for name, item in value.items():
-            yield from _lines(str(name)[:100], item, depth + 1)
-    elif isinstance(value, list | tuple):
-        yield ""
-        for item in value:
-            yield from _lines(key, item, depth + 1)
-    elif isinstance(value, bytes):
-        yield from _lines(key, value[: 4 * MAX_CHARS].decode(errors="replace"), depth)
-    elif isinstance(value, str):
-        before, nested, after = _split_json(value[: 4 * MAX_CHARS])
-        yield label + _plain(before)
+class _Reader:
+    """Collects a body's lines until one of the limits is reached."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._values_left = MAX_VALUES
+        self._chars_left = MAX_CHARS_READ
+
+    def read(self, key: str, value: Any, depth: int) -> None:
+        self._values_left -= 1
+        if depth > MAX_DEPTH or value is None or _ECHO_KEY.fullmatch(key):
+            return
+        if isinstance(value, Mapping):
+            # A protobuf duration is an object, and its seconds belong to the field that holds it.
+            fields = ((key if name == "seconds" else str(name)[:100], item) for name, item in value.items())
+            self._read_all(fields, depth)
+        elif isinstance(value, list | tuple):
+            self._read_all(((key, item) for item in value), depth)
+        elif isinstance(value, bytes):
+            self._read_text(key, value[:MAX_CHARS_READ].decode(errors="replace"), depth)
+        elif isinstance(value, str):
+            self._read_text(key, value, depth)
+        elif not isinstance(value, int) or value.bit_length() <= 64:
+            self._add(key, str(value))
+
+    def _read_all(self, fields: Iterable[tuple[str, Any]], depth: int) -> None:
+        for key, value in fields:
+            if self._values_left <= 0 or self._chars_left <= 0:
+                return
+            self.read(key, value, depth + 1)
+
+    def _read_text(self, key: str, text: str, depth: int) -> None:
+        before, nested, after = _split_json(_ends(text, MAX_CHARS_READ // 4))
+        self._chars_left -= len(before)
+        self._add(key, _ends(_plain(before), MAX_CHARS // 4))
         if nested is not None:
-            yield from _lines("", nested, depth + 1)
-            yield from _lines("", after, depth + 1)
-    else:
-        yield "" if isinstance(value, int) and value.bit_length() > 64 else f"{label}{value}"
+            self._read_all([("", nested), ("", after)], depth)
+
+    def _add(self, key: str, text: str) -> None:
+        self.lines.append(f"{key}: {text}" if key else text)
+
+
+def _ends(text: str, keep: int) -> str:
+    """A long text has its cause at one end, and must leave room for the fields after it."""
+    return text if len(text) <= 2 * keep else f"{text[:keep]}\n{text[-keep:]}"
 
 
 def _split_json(text: str) -> tuple[str, Any, str]:
@@ -113,10 +130,7 @@ def _plain(text: str) -> str:
     if _HTML.search(text):
         text = " ".join(_MARKUP.sub(" ", text).split())
     text = _ESCAPE.sub(_unescape, _ECHO_FIELD.sub("", text))
-    text = _STACK_FRAME.sub("", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\r", "").strip()
-    # A long text has its cause at one end, and must leave room for the fields after it.
-    keep = MAX_CHARS // 4
-    return text if len(text) <= 2 * keep else f"{text[:keep]}\n{text[-keep:]}"
+    return _STACK_FRAME.sub("", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\r", "").strip()
 
 
 def _unescape(escape: re.Match[str]) -> str:

@@ -56,6 +56,7 @@ _WORDED_SPAN = re.compile(
 _WORDED_INSTANT = re.compile(
     rf"(?:(?:resets?|again|retry|access|available|renews?) (?:at|on|after):?|until|将[在于]) ?{_INSTANT}"
 )
+_ONE = re.compile(r"\bone(?= (?:second|minute|hour|day)\b)")  # "in a minute" is a manner of speech, and binds nobody
 _WORDED_EPOCH = re.compile(r"limit reached\|(\d{10})\b")
 
 
@@ -74,7 +75,7 @@ def _candidates(fields: dict[str, str], text: str, now: float, limited: bool) ->
     for name, unit in _WAIT_FIELDS.items():
         if name in fields:
             yield _wait(fields[name], now, unit)
-    if found := _WORDED_SPAN.search(text):
+    if found := _WORDED_SPAN.search(_ONE.sub("1", text)):
         yield _span(found[found.lastindex or 0])
     if found := _RETRY_DELAY_PROTO.search(text) or _WORDED_EPOCH.search(text):
         yield _wait(found[1], now)

@@ -1,0 +1,201 @@
+import json
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sidecar.engine.classify import Classifier, ErrorPattern
+from sidecar.engine.error_text import MAX_CHARS, flatten
+from sidecar.model.errors import ErrorClass, ProviderError
+
+
+def patterns(*written):
+    return msgspec.convert(written, list[ErrorPattern])
+
+
+BUILT_IN = patterns(*yaml.safe_load((Path(__file__).parents[2] / "rules/errors.yaml").read_bytes())["errorPatterns"])
+
+
+def class_of(body, status=None, provider="acme", first=()):
+    return Classifier([*patterns(*first), *BUILT_IN])(ProviderError(status, None, body), provider, 0).error_class
+
+
+MEANINGS = [
+    (429, "Insufficient funds in this workspace", "billing"),
+    (400, "The team's prepaid credits are exhausted", "billing"),
+    (403, "Your invoice is overdue", "billing"),
+    (402, "Input tokens exceed what you can pay for; buy more credits", "billing"),
+    (429, "Daily limit on spend: budget exceeded", "billing"),
+    (500, "账户余额已用完", "billing"),
+    (402, "Your 3-hour allowance is used. Top up to go on now.", "rate_limit"),
+    (403, "Weekly quota spent", "rate_limit"),
+    (413, "Request too large: 9000 tokens per minute allowed", "rate_limit"),
+    (429, "Over your token limit", "rate_limit"),
+    (None, "调用频率过高", "rate_limit"),
+    (429, "Our servers are busy", "overloaded"),
+    (None, "The model is currently loading", "overloaded"),
+    (400, "The API key has expired", "auth"),
+    (400, "Could not refresh the OAuth token", "auth"),
+    (None, "ENOENT: cannot open ~/.acme/credentials.json", "auth"),
+    (403, "Account suspended for breaking the usage policy", "auth"),
+    (None, "ENOSPC while writing the transcript", "local_error"),
+    (None, "session store locked (timeout 500ms)", "local_error"),
+    (500, "The conversation is too long", "context_overflow"),
+    (400, "image exceeds 4 MB", "bad_request"),
+    (400, "Unsupported parameter: top_k is not supported by this model", "bad_request"),
+    (400, "The model acme-1 has been retired", "model_not_found"),
+    (403, "This key does not have access to model acme-2", "model_not_found"),
+    (403, "The prompt was flagged by moderation", "content_filter"),
+    (400, "Failed to load model acme-3", "server_error"),
+    (200, "The model gave an empty completion", "empty_response"),
+    (200, None, "empty_response"),
+    (None, "read ECONNRESET", "timeout"),
+    (None, "context deadline exceeded", "timeout"),
+    (None, "Request cancelled: timed out", "timeout"),
+    (None, "Stopped by the user", "aborted"),
+    (None, "The moon is in the wrong phase", "unknown"),
+    (None, "Took 429 ms and 500 tokens", "unknown"),
+    (None, None, "unknown"),
+]
+
+
+@pytest.mark.parametrize(("status", "body", "expected"), MEANINGS)
+def test_what_the_body_says_outranks_the_status(status, body, expected):
+    assert class_of(body, status) == expected
+
+
+def test_the_examples_cover_every_class():
+    assert {expected for *_, expected in MEANINGS} == set(get_args(ErrorClass))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda body: body,
+        lambda body: [body],
+        json.dumps,
+        lambda body: json.dumps(body).encode(),
+        lambda body: json.dumps(body)[:-3],
+        lambda body: {"error": {"message": "Provider returned error", "raw": json.dumps({"m": json.dumps(body)})}},
+        lambda body: f"Error code: 429 - {body!r}",
+        lambda body: f"status_code: 429, model_name: acme-1, body: {body!r}",
+        lambda body: f"event: error\ndata: {json.dumps(body)}\n\n",
+    ],
+)
+@pytest.mark.parametrize("message", ["You don’t have enough credits", "余额不足"])  # noqa: RUF001
+def test_the_shape_of_a_body_does_not_matter(wrap, message):
+    assert class_of(wrap({"error": {"type": "rate_limit_error", "message": message}}), 429) == "billing"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("RateLimitError", "rate_limit"),
+        ("langchain_anthropic.chat_models.AnthropicOverloadedError", "overloaded"),
+        ("APITimeoutError", "timeout"),
+        ("APIConnectionError", "timeout"),
+        ("asyncio.exceptions.CancelledError", "aborted"),
+        ("AuthenticationError", "auth"),
+        ("NotFoundError", "model_not_found"),
+        ("BadRequestError", "bad_request"),
+        ("InternalServerError", "server_error"),
+    ],
+)
+def test_exception_names(name, expected):
+    assert class_of(name) == expected
+
+
+@pytest.mark.parametrize(
+    "body", [529, "529", "529 Nope", "Error code: 529", "status_code: 529, body: None", "HTTP/1.1 529", {"code": 529}]
+)
+@pytest.mark.parametrize("status", [None, 0, 200])
+def test_a_status_that_is_only_in_the_body(body, status):
+    assert class_of(body, status) == "overloaded"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"message": "Bad tool call", "failed_generation": "Your credit balance is too low"}},
+        "Error code: 400 - {'message': 'Bad tool call', 'input': 'it\\'s an insufficient balance'}",
+        {"message": "Bad tool call", "headers": {"x-ratelimit-remaining-requests": "7"}},
+        'Traceback:\n  File "rate_limit.py", line 4, in call\n    raise_if_overloaded()\nBadRequestError: no',
+        "<html><script>rateLimit()</script><body class='overloaded'>No</body></html>",
+    ],
+)
+def test_echoed_prompts_headers_stack_frames_and_markup_are_not_the_error(body):
+    assert class_of(body, 400) == "bad_request"
+
+
+def test_numeric_codes_belong_to_their_provider():
+    body = {"error": {"code": "1113"}}
+    assert (class_of(body, 429, "ZAI"), class_of(body, 429)) == ("billing", "rate_limit")
+
+
+def test_a_pattern_needs_all_its_keys_and_the_first_match_wins():
+    mine = [
+        {"class": "auth", "providers": ["Acme"], "statuses": ["4xx"], "codes": ["E7"], "text": "o+ps", "unless": "soon"}
+    ]
+    body = {"code": "e7", "message": "Oops"}
+    assert class_of(body, 429, first=mine) == "auth"
+    assert class_of(body, 500, first=mine) == "server_error"
+    assert class_of(body, 429, "other", first=mine) == "rate_limit"
+    for change in ({"code": "e77"}, {"message": "Hm"}, {"hint": "soon"}):
+        assert class_of(body | change, 429, first=mine) == "rate_limit"
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({}, "at least one of"),
+        ({"unless": "a"}, "at least one of"),
+        ({"text": ["a", " "]}, "empty expression"),
+        ({"text": ["fine", "(open"]}, r"'\(open' is not an RE2 expression: missing \)"),
+        ({"text": "a", "unless": "(?=b)"}, "not an RE2 expression"),
+        ({"statuses": [42]}, "statuses"),
+        ({"txet": "a"}, "txet"),
+    ],
+)
+def test_a_wrong_pattern_is_refused_with_its_cause(keys, cause):
+    with pytest.raises(msgspec.ValidationError, match=cause):
+        patterns({"class": "auth", **keys})
+
+
+def test_a_pattern_that_would_backtrack_forever_ends():
+    assert class_of("a" * 5000 + "!", first=[{"class": "auth", "text": "^(a+)+$"}]) == "unknown"
+
+
+def test_huge_deep_and_circular_bodies_are_read_in_part():
+    circular = []
+    circular += [circular] * 50
+    for body in (circular, ["x" * 100_000] * 1000, '{"a":' * 100_000, 10**5000, "\ud800"):
+        assert len(flatten(body)) <= MAX_CHARS
+        assert class_of(body, 500) == "server_error"
+
+
+def test_a_long_field_does_not_hide_the_ones_after_it():
+    assert class_of({"detail": "x " * 20_000, "message": "Insufficient balance"}, 429) == "billing"
+
+
+WORDS = st.sampled_from(
+    ["retry-after", ": ", "try again in ", "reset", "9" * 12, "1e400", "s", '{"', "\\u", "2026-13-"]
+)
+TEXT = st.text() | st.lists(WORDS | st.text(max_size=3)).map("".join)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXT,
+    lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner),
+    max_leaves=8,
+)
+HEADERS = st.dictionaries(st.sampled_from(["Retry-After", "date", "x-ratelimit-reset", "retry-after-ms"]), JSON)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.none() | st.integers(), HEADERS, JSON)
+def test_any_error_gets_a_class_and_a_sane_wait(status, headers, body):
+    error_class, wait = Classifier(BUILT_IN)(ProviderError(status, headers, body), "acme", 1.8e9)
+    assert error_class in get_args(ErrorClass)
+    assert wait is None or 0 < wait <= 366 * 86400
