@@ -1,0 +1,128 @@
+"""The daemon's one way in for OpenClaw's log lines, whether from a file, the gateway's API or OTLP."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+from cachetools import LRUCache
+
+from sidecar.ingest.follow import Chunk, Follower, cursor_table
+from sidecar.ingest.otlp.records import LogRecord
+from sidecar.model.errors import Classify
+from sidecar.model.events import Event
+from sidecar.model.table import Table
+from sidecar.openclaw.logjoin import Joiner
+from sidecar.openclaw.loglines import LogLine, parse_block, parse_line, parse_record
+from sidecar.openclaw.logrepeats import Repeats
+from sidecar.openclaw.logruns import MAX_NAMES
+from sidecar.openclaw.logtimes import LogClock
+
+log = logging.getLogger(__name__)
+
+Resolver = Callable[[str], Awaitable[str | None]]
+"""Takes a session's id and gives its key."""
+
+_RESOLVE_WITHIN = 2.0
+_ASK_AGAIN_AFTER = 30.0
+_SLICE = 200  # lines between two pauses for the event loop
+_TICK = 1.0
+
+
+class Hub(Protocol):
+    def keep(self, name: str, table: Table[Any, Any], /) -> object: ...
+
+    def ingest(self, events: list[Event], /) -> Awaitable[object]: ...
+
+
+class LogFeed:
+    def __init__(self, hub: Hub, classify: Classify) -> None:
+        self.resolver: Resolver | None = None
+        self._hub = hub
+        self._joiner, self._repeats, self._cursors = Joiner(classify), Repeats(), cursor_table()
+        for name, table in {**self._joiner.tables, "seen": self._repeats.seen, "cursors": self._cursors}.items():
+            hub.keep(f"log.{name}", table)
+        self._in_order = asyncio.Lock()
+        self._taught = asyncio.Event()
+        self._ask_after: LRUCache[str, float] = LRUCache(MAX_NAMES)
+        self._clock = LogClock(time.time(), live=True)
+        self._log_time_ahead = self._joiner.latest - time.monotonic()
+
+    async def run(self) -> None:
+        """Hands over the events whose session has become known, or that have waited long enough for it."""
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._taught.wait(), _TICK)
+            self._taught.clear()
+            # Time is the log's own, so that an old log read slowly is joined like a new one.
+            if events := self._joiner.expire(time.monotonic() + self._log_time_ahead):
+                try:
+                    await self._hub.ingest(events)
+                except Exception:
+                    log.exception("Could not take in held log events")
+
+    def teach(self, *, run: str | None = None, session_id: str | None = None, key: str | None = None) -> None:
+        """Takes any two or three ids that belong together."""
+        self._joiner.teach(run=run, session_id=session_id, key=key)
+        self._taught.set()
+
+    def key_of(self, session_id: str) -> str | None:
+        return self._joiner.key_of(session_id)
+
+    def follower(self, path: Path | Callable[[], Path], name: str | None = None) -> Follower:
+        """Follows a log, or a file of events, once it is run. `name` keeps its place over a restart."""
+        clock = LogClock(time.time(), live=True)
+
+        async def consume(chunk: Chunk) -> None:
+            clock.written = chunk.written
+            await self._take(list(parse_block(chunk.lines, clock)), chunk.advance)
+
+        return Follower(name or ("openclaw" if callable(path) else str(path.absolute())), path, self._cursors, consume)
+
+    async def lines(self, lines: Iterable[str]) -> None:
+        self._clock.written = time.time()
+        await self._take_slowly(parse_line(line, self._clock) for line in lines)
+
+    async def records(self, records: Iterable[LogRecord]) -> None:
+        now = time.time()
+        await self._take_slowly(parse_record(record.time or now, record.body, record.attributes) for record in records)
+
+    async def _take_slowly(self, parsed: Iterable[LogLine | None]) -> None:
+        rest = iter(parsed)
+        while some := list(islice(rest, _SLICE)):
+            await self._take([line for line in some if line])
+            await asyncio.sleep(0)
+
+    async def _take(
+        self, lines: list[LogLine], advance: Callable[[], None] | None = None, others: Sequence[Event] = ()
+    ) -> None:
+        async with self._in_order:
+            await self._resolve(lines)
+            # No await from here to the hub: the cursor, the joiner's state and the events are saved as one.
+            if advance:
+                advance()
+            fresh = list(self._repeats.fresh(lines))
+            if fresh:
+                self._log_time_ahead = fresh[-1].time - time.monotonic()
+            if events := [*self._joiner.join(fresh), *others]:
+                await self._hub.ingest(events)
+
+    async def _resolve(self, lines: list[LogLine]) -> None:
+        now, resolver = time.monotonic(), self.resolver
+        named = {line.session_id for line in lines if line.session_id and not line.session_key}
+        if resolver and (due := [name for name in named if self._ask_after.get(name, 0) <= now]):
+            await asyncio.gather(*(self._ask(resolver, session_id) for session_id in due))
+
+    async def _ask(self, resolver: Resolver, session_id: str) -> None:
+        try:
+            key = await asyncio.wait_for(resolver(session_id), _RESOLVE_WITHIN)
+        except Exception as error:  # a line is worth having without its key
+            log.debug("Could not ask the gateway for a session's key: %r", error)
+            key = None
+        self._ask_after[session_id] = float("inf") if key else time.monotonic() + _ASK_AGAIN_AFTER
+        if key:
+            self._joiner.teach(session_id=session_id, key=key)

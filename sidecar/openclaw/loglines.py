@@ -1,0 +1,258 @@
+"""OpenClaw's JSON file log, console text and OTLP log records, read into one kind of record."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from sidecar.openclaw.logtimes import LogClock, is_plausible
+
+Way = Literal["file", "otlp", "console"]
+LineKind = Literal[
+    "try_failed",  # one call failed; the gateway may call again
+    "gave_up",  # the gateway stops calling this profile or model
+    "lane_failed",  # names the session of the decision that follows
+    "lane_switched",  # names the session of the switch before it
+    "failed",
+    "skipped",
+    "succeeded",
+    "stopped",
+    "pulled_back",
+    "switched",
+    "names",  # only says which ids belong together
+]
+
+UNKNOWN_MODEL = "unknown/unknown"
+SWITCH_ERROR = "Live session model switch requested"
+_MAX_NAME = 400
+_MAX_ERROR = 2000
+
+
+class LogLine(msgspec.Struct, array_like=True, gc=False):
+    kind: LineKind
+    time: float = 0
+    exact: bool = True  # the time is good to the millisecond
+    way: Way = "file"
+    run: str | None = None
+    session_id: str | None = None
+    session_key: str | None = None
+    model: str = UNKNOWN_MODEL  # for a switch, the model that was left
+    next: str | None = None
+    reason: str | None = None
+    status: int | None = None
+    error: str = ""
+
+
+# Every line that matters holds one of these, so the rest of a log is never decoded.
+_MARKERS = (b"candidate", b"agent end", b"failover", b"model switch", b"lane=session:", b"sessionId=")
+_SIGNATURE = re.compile(
+    rb'logLevelName\\?"|"subsystem\\?": ?\\?"[a-z]|\[(?:gateway|agents?|model-fallback|diagnostic|heartbeat|'
+    rb"health-monitor|ws|plugins|hooks|canvas|telegram|discord|whatsapp|openclaw)(?:/[\w/-]+)?\][ \x1b]"
+)
+_COLOUR = re.compile(r"(?:\x1b|#033|\^\[)\[[0-9;]*[A-Za-z]")
+_JSON_START = re.compile(r'\{\s*"(?!subsystem":\s*"[^"]*"\})')
+_WORDING = re.compile(
+    r"(?P<try_failed>embedded[ _]run[ _]agent[ _]end)"
+    r"|(?P<gave_up>embedded[ _]run[ _]failover[ _]decision)"
+    r"|(?P<stopped>model[ _]fallback[ _]chain[ _]stopped)"
+    r"|(?P<decision>model[ _]fallback[ _]decision|(?=(?:decision=)?(?:candidate_\w+|skip_candidate) requested=))"
+    r"|(?P<switch>live session model switch (?:detected|requested) )"
+    r"|(?P<lane>lane task (?:error|interrupted): lane=session:)"
+)
+_SWITCH = re.compile(r"(\w+) (?:\w+ )?attempt(?: for (\S+):|:| \S+)? (\S+/\S+) (?:->|→|-&gt;) (\S+/[^\s`\"]+)")
+_LANE = re.compile(r"(.+?)(?: durationMs=|\s*$)")
+_PAIR = re.compile(r"(?<!\S)(\w+)=([^\s`]+)")
+_FREE_TEXT = re.compile(r" (?:error|rawError|detail)=")
+_STATUS = re.compile(r"(?:HTTP )?([45]\d\d)\b")
+_OTHER_MESSAGE = re.compile(r"(?<!\w)\[[a-z][\w/-]*\] (?!(?:info|warn|error|debug)\b)[a-z]+:? ")
+_DECISIONS: dict[str | None, LineKind] = {
+    "candidate_failed": "failed",
+    "skip_candidate": "skipped",
+    "candidate_succeeded": "succeeded",
+}
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_start = json.JSONDecoder().raw_decode
+
+
+def is_openclaw_log(block: bytes) -> bool:
+    """Whether a gateway wrote this, even if it says nothing of failover."""
+    return _SIGNATURE.search(block) is not None
+
+
+def parse_block(block: bytes, clock: LogClock) -> Iterator[LogLine]:
+    """The lines that matter among many whole lines."""
+    spans = {}
+    for marker in _MARKERS:
+        at = block.find(marker)
+        while at >= 0:
+            end = block.find(b"\n", at)
+            end = len(block) if end < 0 else end
+            spans[block.rfind(b"\n", 0, at) + 1] = end
+            at = block.find(marker, end)
+    for start in sorted(spans):
+        for text in block[start : spans[start]].decode(errors="replace").split("\r"):
+            if text and (line := parse_line(text, clock)):
+                yield line
+
+
+def parse_line(text: str, clock: LogClock, *, wrapped: bool = False) -> LogLine | None:
+    """One line of the file log or the console, behind any prefix."""
+    if not text.startswith('{"0"'):
+        text = _COLOUR.sub("", text)
+    start = _JSON_START.search(text)
+    prefix = text[: start.start()] if start else text
+    wording = _WORDING.search(prefix)
+    if wording:
+        prefix = prefix[: wording.start()]
+    if wording is None and start is None:
+        return _dated(_names(text), clock, text[:100].partition("] ")[0], "console")
+    if _OTHER_MESSAGE.search(prefix):  # another line that only quotes one of ours
+        return None
+    if wording:
+        return _dated(_from_message(text[wording.start() :], {}), clock, prefix, "console")
+    return _from_json(_object_at(text[len(prefix) :]), prefix, clock, wrapped)
+
+
+def parse_record(time: float, body: str, attributes: Mapping[str, object]) -> LogLine | None:
+    """One OTLP log record: from the gateway's exporter, or a log line that a collector has shipped."""
+    if not is_plausible(time):
+        return None
+    if not _WORDING.match(body):
+        if "openclaw.subsystem" in attributes or not any(marker.decode() in body for marker in _MARKERS):
+            line = _names(body)
+        else:
+            return parse_line(body, LogClock(time))
+    else:
+        fields = {key.removeprefix("openclaw."): value for key, value in attributes.items()}
+        if isinstance(arguments := fields.get("log.args"), str):
+            fields |= _object_at(arguments.removeprefix("["))
+        line = _from_message(body, fields)
+    if line:
+        line.time, line.way = time, "otlp"
+    return line
+
+
+def _object_at(text: str) -> dict[str, Any]:
+    try:
+        try:
+            return _decode_object(text)
+        except msgspec.DecodeError:  # there may be text after it
+            found = _decode_start(text)[0]
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _from_json(record: dict[str, Any], prefix: str, clock: LogClock, wrapped: bool) -> LogLine | None:
+    meta = record.get("_meta")
+    stamp = record.get("time") or (meta.get("date") if isinstance(meta, dict) else None)
+    prefix = stamp if isinstance(stamp, str) else prefix
+    inner = record.get("raw") or record.get("log") or record.get("MESSAGE")  # `openclaw logs`, Docker, journald
+    if isinstance(inner, str) and not wrapped:
+        return parse_line(f"{prefix} {inner}", clock, wrapped=True)
+    fields = record["1"] if isinstance(record.get("1"), dict) else record
+    for key in ("2", "1", "0", "message", "event"):
+        if isinstance(message := record.get(key), str):
+            return _dated(_from_message(message, fields), clock, prefix, "file" if "0" in record else "console")
+    return None
+
+
+def _dated(line: LogLine | None, clock: LogClock, prefix: str, way: Way) -> LogLine | None:
+    if line:
+        line.time, line.exact = clock.read(prefix)
+        line.way = way
+    return line
+
+
+def _from_message(message: str, fields: Mapping[str, Any]) -> LogLine | None:
+    wording = _WORDING.match(message)
+    if wording is None:
+        return _names(message)
+    rest = message[wording.end() :]
+    if wording.lastgroup == "switch":
+        return _switch(rest)
+    if wording.lastgroup == "lane":
+        lane = _LANE.match(rest)
+        return lane and LogLine("lane_switched" if SWITCH_ERROR in rest else "lane_failed", session_key=_name(lane[1]))
+    if rest:
+        fields = _pairs(rest) | dict(fields)
+    return _from_fields(wording.lastgroup, fields)
+
+
+def _switch(text: str) -> LogLine | None:
+    if found := _SWITCH.match(text):
+        when, session_id, old, new = found.groups()
+        kind: LineKind = "pulled_back" if when == "before" else "switched"
+        return LogLine(kind, session_id=_name(session_id), model=_text(old[:_MAX_NAME]), next=_name(new))
+    return None
+
+
+def _pairs(text: str) -> dict[str, Any]:
+    """The console's `key=value` pairs. Error text comes last, unquoted, and is not searched for pairs."""
+    head, *free = _FREE_TEXT.split(text, maxsplit=1)
+    fields: dict[str, Any] = dict(_PAIR.findall(head))
+    fields.setdefault("decision", head.partition(" ")[0])
+    if free:
+        fields["error"] = free[0].partition(" rawError=")[2] or free[0]
+    return fields
+
+
+def _from_fields(wording: str | None, fields: Mapping[str, Any]) -> LogLine | None:
+    kind: LineKind | None
+    if wording in ("try_failed", "gave_up"):
+        if wording == "try_failed" and fields.get("isError") not in (True, "true"):
+            return None
+        kind = "try_failed" if wording == "try_failed" else "gave_up"
+        model = _model(fields, "provider", "model", "from") or _model(fields, "", "", "provider") or UNKNOWN_MODEL
+    else:
+        kind = "stopped" if wording == "stopped" else _DECISIONS.get(_name(fields.get("decision")))
+        model = _model(fields, "candidateProvider", "candidateModel", "candidate") or UNKNOWN_MODEL
+        cut_short = "candidate" in fields and kind in ("failed", "skipped") and "next" not in fields
+        if kind is None or cut_short or (model == UNKNOWN_MODEL and kind != "stopped"):
+            return None
+    error = fields.get("rawErrorPreview") or fields.get("errorPreview") or fields.get("error")
+    error = _text(error[:_MAX_ERROR]) if isinstance(error, str) else ""
+    status = _STATUS.match(error) or _STATUS.fullmatch(str(fields.get("status")))
+    return LogLine(
+        kind,
+        run=_name(fields.get("runId")),
+        session_id=_name(fields.get("sessionId")),
+        session_key=_name(fields.get("sessionKey")),
+        model=model,
+        next=_model(fields, "nextCandidateProvider", "nextCandidateModel", "next"),
+        reason=_name(fields.get("reason") or fields.get("failoverReason")),
+        status=int(status[1]) if status else None,
+        error=error,
+    )
+
+
+def _names(message: str) -> LogLine | None:
+    if "sessionId=" not in message:
+        return None
+    pairs = _pairs(message)
+    run = _name(pairs.get("runId"))
+    if run is None and "channel=webchat" in message:  # there, and only there, the message's id is the run's
+        run = _name(pairs.get("messageId"))
+    session_id, key = _name(pairs.get("sessionId")), _name(pairs.get("sessionKey"))
+    if [run, session_id, key].count(None) > 1 or session_id == key:
+        return None
+    return LogLine("names", run=run, session_id=session_id, session_key=key)
+
+
+def _model(fields: Mapping[str, Any], provider_key: str, name_key: str, whole_key: str) -> str | None:
+    provider, name = _name(fields.get(provider_key)), _name(fields.get(name_key))
+    model = f"{provider}/{name}"[:_MAX_NAME] if provider and name else _name(fields.get(whole_key))
+    return model if model and "/" in model.strip("/") else None
+
+
+def _name(value: object) -> str | None:
+    if not isinstance(value, str) or value in ("", "unknown", "none", "undefined", "-"):
+        return None
+    return _text(value[:_MAX_NAME])
+
+
+def _text(value: str) -> str:
+    """The gateway cuts previews in the middle of a surrogate pair, which cannot be stored."""
+    return value if value.isascii() else value.encode(errors="replace").decode()

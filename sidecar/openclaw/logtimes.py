@@ -1,0 +1,67 @@
+"""The time of a log line, from whatever stands before its message."""
+
+import re
+from datetime import datetime, timedelta
+
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_CLOCK = r"(\d\d?):(\d\d):(\d\d)([.,]\d+)?(?: ?([AP]M)\b)?"
+_DATED = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d)[T ](\d\d:\d\d:\d\d)([.,]\d+)?(?: ?(Z|UTC|[+-]\d\d:?\d\d)\b)?")
+_SYSLOG = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}")
+_TIME_OF_DAY = re.compile(rf"(?<![\d:]){_CLOCK}")
+_STEP = 0.001
+_LATEST = 32503680000  # the year 3000; much later times cannot be shown as dates
+
+
+def is_plausible(time: float) -> bool:
+    return 0 < time < _LATEST
+
+
+class LogClock:
+    """Dates the lines of one log. What a line leaves out comes from the line before it, or from `written`."""
+
+    def __init__(self, written: float, *, live: bool = False) -> None:
+        self.written = written  # when the log was last written to
+        self._live = live
+        self._stamp: float | None = None
+        self._time: float | None = None
+
+    def read(self, prefix: str) -> tuple[float, bool]:
+        """The time, and whether the line gave it to the millisecond."""
+        try:
+            stamp, exact = self._find(prefix)
+        except (ValueError, OverflowError):
+            stamp, exact = None, False
+        if stamp is None or not is_plausible(stamp):
+            stamp, exact = self.written if self._live or self._stamp is None else self._stamp, False
+        # Lines that share a coarse stamp keep their order by being set a little apart.
+        same = not exact and stamp == self._stamp
+        self._time = self._time + _STEP if same and self._time is not None else stamp
+        self._stamp = stamp
+        return self._time, exact
+
+    def _find(self, prefix: str) -> tuple[float | None, bool]:
+        if dated := _DATED.findall(prefix):
+            date, clock, fraction, zone = dated[-1]  # the gateway's own stamp follows that of a collector
+            text = f"{date.replace('/', '-')}T{clock}{fraction}{'Z' if zone == 'UTC' else zone}"
+            return datetime.fromisoformat(text).timestamp(), bool(fraction)
+        if found := _SYSLOG.search(prefix):
+            month, day, *parts = found.groups()
+            latest = datetime.fromtimestamp(self.written) + timedelta(days=1)  # noqa: DTZ006 - local time is meant
+            date = _MONTHS.index(month) + 1, int(day)
+            year = latest.year - (date > (latest.month, latest.day))
+            return _at(datetime(year, *date), *parts).timestamp(), bool(parts[3])  # noqa: DTZ001
+        if found := _TIME_OF_DAY.search(prefix):
+            # The first line lies in the day before the last write; a later one, mostly after the line before it.
+            first = self._live or self._stamp is None
+            earliest = self.written - 86400 + 60 if first or self._stamp is None else self._stamp - 7200
+            moment = _at(datetime.fromtimestamp(earliest), *found.groups())  # noqa: DTZ006
+            return (moment + timedelta(days=moment.timestamp() < earliest)).timestamp(), bool(found[4])
+        return None, False
+
+
+def _at(day: datetime, *clock: str | None) -> datetime:
+    hour, minute, second = (int(part or 0) for part in clock[:3])
+    fraction, half = clock[3:]
+    if half:
+        hour = hour % 12 + (12 if half == "PM" else 0)
+    return day.replace(hour=hour, minute=minute, second=second, microsecond=int(f"{fraction or '.'}000000"[1:7]))
