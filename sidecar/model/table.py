@@ -21,13 +21,17 @@ class Table(Generic[K, V]):
     def put(self, key: K, value: V) -> None:
         self.rows[key] = value
         self.rows.move_to_end(key)
+        self.touch(key)
+
+    def touch(self, key: K) -> None:
+        """Has a row saved again without moving it."""
         if self.unsaved is not None:
             self.unsaved.add(key)
 
     def drop(self, key: K) -> V | None:
         value = self.rows.pop(key, None)
-        if value is not None and self.unsaved is not None:
-            self.unsaved.add(key)
+        if value is not None:
+            self.touch(key)
         return value
 
     def trim(self, size: int) -> None:

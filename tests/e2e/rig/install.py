@@ -81,7 +81,7 @@ def _set_bundled_plugins_aside(package, aside):
     """While it runs, 4.29 downloads what its bundled plugins need, even those not allowed. Its core is untouched."""
     aside.mkdir(exist_ok=True)
     for manifest in package.glob("dist/extensions/*/openclaw.plugin.json"):
-        if not manifest.parent.name.endswith("-core"):
+        if manifest.parent.name == "memory-core" or not manifest.parent.name.endswith("-core"):
             manifest.parent.rename(aside / manifest.parent.name)
 
 

@@ -1,0 +1,209 @@
+"""The engine as its callers see it: it finds the turn, hands the input to the state machine and keeps the result."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from random import Random
+
+from msgspec import UNSET
+
+from sidecar.engine.classify import Classifier
+from sidecar.engine.health import Health
+from sidecar.engine.machine import Transition
+from sidecar.engine.overrides import Overrides
+from sidecar.engine.refusals import ConflictError, FullError, NoChainError, UnknownTurnError
+from sidecar.engine.settings import EngineRules
+from sidecar.engine.turn import Call, Turn, TurnKey
+from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
+from sidecar.model.decisions import Decision, OutcomeReport, TurnRequest
+from sidecar.model.errors import Verdict
+from sidecar.model.events import Event
+from sidecar.model.routes import Override, Route, provider_of
+from sidecar.model.table import Table
+
+TURN_SILENCE = 3600.0
+MAX_RUNNING_TURNS = 200_000
+MAX_TURNS_OF_SESSION = 1000
+MAX_ENDED_TURNS = 5000  # kept so that a repeated report gets the same answer
+
+
+class Engine:
+    """Not safe for threads. Every call takes the time; what happened goes to `emit` as Events."""
+
+    transition = Transition
+
+    def __init__(self, rules: EngineRules, health: Health, random: Random, emit: Callable[[Event], None]) -> None:
+        self.health, self.overrides = health, Overrides()
+        self.turns: Table[TurnKey, Turn] = Table(TurnKey, Turn)
+        self.rulebooks: Table[int, EngineRules] = Table(int, EngineRules)
+        self._random, self._emit = random, emit
+        self._running: dict[SessionKey, tuple[Turn, ...]] = {}
+        self._ended: OrderedDict[TurnKey, None] = OrderedDict()
+        self._classifiers: dict[int, Classifier] = {}
+        self.use_rules(rules)
+
+    def use_rules(self, rules: EngineRules) -> None:
+        """New turns take these rules. Running turns keep theirs."""
+        self.rules = rules
+        self.rulebooks.put(rules.version, rules)
+        self.overrides.drop_fallbacks_outside(rules)
+        in_use = {rules.version, *(turn.rules_version for turn in self.turns.rows.values())}
+        for version in self.rulebooks.rows.keys() - in_use:
+            self.rulebooks.drop(version)
+        self._classifiers = {}
+
+    def resume(self) -> None:
+        """Rebuilds what is derived from the tables, after they were filled from a store."""
+        self._running, self._ended = {}, OrderedDict()
+        for turn in list(self.turns.rows.values()):
+            self._index(turn)
+        self.use_rules(self.rules)
+
+    def classifier(self, version: int) -> Classifier:
+        if version not in self._classifiers:
+            self._classifiers[version] = Classifier(self.rulebooks.rows[version].patterns)
+        return self._classifiers[version]
+
+    @property
+    def running_turns(self) -> int:
+        return len(self.turns.rows) - len(self._ended)
+
+    def start(self, request: TurnRequest, now: float) -> Decision:
+        session = SessionKey(request.runtime or DEFAULT_RUNTIME, request.session)
+        if request.turn and (known := self._lookup(session.runtime, request.turn)):
+            if known.session != session:
+                raise ConflictError(f"`turn` {request.turn!r} belongs to another session")
+            return known.decision
+        if self.running_turns >= MAX_RUNNING_TURNS or len(self._running.get(session, ())) >= MAX_TURNS_OF_SESSION:
+            raise FullError(f"too many running turns: {MAX_RUNNING_TURNS} in all, {MAX_TURNS_OF_SESSION} a session")
+        turn = self._new_turn(request, session, now)
+        just_chosen = not turn.runtime_stores and self.overrides.use_choice(session)
+        self._transition(turn, now).begin(just_chosen)
+        self._index(turn)
+        return self._keep(turn, now)
+
+    def report(self, runtime: str | None, turn_id: str, outcome: OutcomeReport, now: float) -> Decision:
+        turn = self._find(runtime, turn_id)
+        if turn.call is None or not 1 <= outcome.attempt <= turn.call.attempt:
+            raise ConflictError(f"`attempt` {outcome.attempt} was never handed out in this turn")
+        if replaced := next((call for call in turn.replaced if call.attempt == outcome.attempt), None):
+            self._transition(turn, now).settle_replaced(replaced, self._verdict(turn, replaced, outcome, now))
+        elif outcome.attempt < turn.call.attempt or not turn.running:
+            return next((entry.decision for entry in turn.entries if entry.answers == outcome.attempt), turn.decision)
+        elif verdict := self._verdict(turn, turn.call, outcome, now):
+            status = outcome.error.status if outcome.error else None
+            self._transition(turn, now).fail(turn.call, verdict, status, outcome.committed)
+        else:
+            self._transition(turn, now).succeed(turn.call, outcome.more)
+        return self._keep(turn, now)
+
+    def check(self, runtime: str | None, turn_id: str, committed: bool, now: float) -> Decision:
+        turn = self._find(runtime, turn_id)
+        if turn.call is None or not turn.running:
+            return turn.decision
+        self._transition(turn, now).check(turn.call, committed)
+        return self._keep(turn, now)
+
+    def abandon(self, runtime: str | None, turn_id: str, now: float) -> None:
+        self._abandon(self._find(runtime, turn_id), now)
+
+    def switch(self, session: SessionKey, model: str, profile: str | None) -> None:
+        """The user's `/model`: the only input that can redirect a running turn."""
+        self.overrides.choose(session, model, profile)
+        self._tell_turns(session, Route(model, profile))
+
+    def clear(self, session: SessionKey) -> None:
+        self.overrides.clear(session)
+        self._tell_turns(session, None)
+
+    def expire(self, now: float) -> None:
+        """Abandons turns after an hour of silence, and forgets them an hour later."""
+        while (turn := next(iter(self.turns.rows.values()), None)) and now - turn.updated >= TURN_SILENCE:
+            if turn.running:
+                self._abandon(turn, now)
+            else:
+                self._ended.pop(turn.key, None)
+                self.turns.drop(turn.key)
+
+    def _new_turn(self, request: TurnRequest, session: SessionKey, now: float) -> Turn:
+        plan = self.rules.plan(request.agent)
+        chain = tuple(dict.fromkeys(request.chain)) if request.chain else plan.chain
+        override = self.overrides.get(session) if request.override is UNSET else request.override
+        chosen = override if override and override.source == "user" else None
+        if not chain and not chosen:
+            raise NoChainError("no `chain` was given, and the rules name no `agents.defaults.model.primary`")
+        if override and not chosen and (plan.persistence == "turn" or override.model not in chain):
+            if override.model not in (*chain, *plan.chain):
+                self.overrides.fallbacks.drop(session)
+            override = None
+        order = tuple(dict.fromkeys((override.model, *chain))) if override else chain
+        made_id = f"{self._random.getrandbits(96):024x}"
+        return Turn(
+            key=TurnKey(session.runtime, request.turn) if request.turn else TurnKey("", made_id),
+            session=session,
+            agent=request.agent,
+            traceparent=request.traceparent,
+            rules_version=self.rules.version,
+            persistence=plan.persistence or "session",
+            chain=chain or order,
+            chain_from_rules=request.chain is None,
+            override=override,
+            runtime_stores=request.override is not UNSET,
+            order=order,
+            wanted=chosen.model if chosen else chain[0],
+            preferred=_named_route(chosen),
+            updated=now,
+        )
+
+    def _verdict(self, turn: Turn, call: Call, outcome: OutcomeReport, now: float) -> Verdict | None:
+        if outcome.ok:
+            return None
+        found = Verdict("unknown")
+        if outcome.error:
+            found = self.classifier(turn.rules_version)(outcome.error, provider_of(call.route.model), now)
+        return Verdict(outcome.error_class or found.error_class, found.wait)
+
+    def _transition(self, turn: Turn, now: float) -> Transition:
+        rules = self.rulebooks.rows[turn.rules_version]
+        return self.transition(turn, rules, self.health, self.overrides, self._random, self._emit, now)
+
+    def _abandon(self, turn: Turn, now: float) -> None:
+        if turn.call and turn.running:
+            self._transition(turn, now).abandon(turn.call)
+            self._keep(turn, now)
+
+    def _tell_turns(self, session: SessionKey, wanted: Route | None) -> None:
+        for turn in self._running.get(session, ()):
+            turn.switch_to, turn.user_acted = wanted, True
+            self.turns.touch(turn.key)
+
+    def _lookup(self, runtime: str, turn_id: str) -> Turn | None:
+        turn = self.turns.rows.get(TurnKey("", turn_id)) or self.turns.rows.get(TurnKey(runtime, turn_id))
+        return None if turn is None or turn.abandoned else turn
+
+    def _find(self, runtime: str | None, turn_id: str) -> Turn:
+        turn = self._lookup(runtime or DEFAULT_RUNTIME, turn_id)
+        if turn is None:
+            raise UnknownTurnError(f"`turn` {turn_id!r} is not known in runtime {runtime or DEFAULT_RUNTIME!r}")
+        return turn
+
+    def _index(self, turn: Turn) -> None:
+        self._ended.pop(turn.key, None)
+        if turn.running:
+            self._running[turn.session] = (*self._running.get(turn.session, ()), turn)
+        else:
+            self._ended[turn.key] = None
+
+    def _keep(self, turn: Turn, now: float) -> Decision:
+        turn.updated = now
+        self.turns.put(turn.key, turn)
+        if not turn.running:
+            if others := tuple(other for other in self._running.pop(turn.session, ()) if other is not turn):
+                self._running[turn.session] = others
+            self._ended[turn.key] = None
+            while len(self._ended) > MAX_ENDED_TURNS:
+                self.turns.drop(self._ended.popitem(last=False)[0])
+        return turn.decision
+
+
+def _named_route(choice: Override | None) -> Route | None:
+    return Route(choice.model, choice.profile) if choice and choice.profile else None

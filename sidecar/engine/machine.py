@@ -1,0 +1,248 @@
+"""The turn's state machine. Every transition is here.
+
+Two rules for this file. Only `Turn.switch_to`, which only a user's switch sets, can move a turn off its route
+without a failure: the configured default and the stored override are read once, when the turn is made. And nothing
+is stored for the session until the turn is answered.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from sidecar.engine.health import Health, Scope
+from sidecar.engine.overrides import Overrides, StoredFallback
+from sidecar.engine.selection import Pick, Selection, Standing
+from sidecar.engine.settings import EngineRules
+from sidecar.engine.turn import MAX_ENTRIES, Call, Entry, Setback, Turn
+from sidecar.engine.wording import fallback_notice, stop_message
+from sidecar.model.base import to_datetime
+from sidecar.model.decisions import AttemptReason, Decision, Done, Stop, StopReason, Try
+from sidecar.model.durations import seconds
+from sidecar.model.errors import ErrorClass, Verdict
+from sidecar.model.events import Attempt, Event, Switch, TurnEnd
+from sidecar.model.routes import Override, Route
+
+RETRY_JITTER = (0.25, 1.75)
+
+
+class Transition:
+    """One input to one turn, at one moment."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        rules: EngineRules,
+        health: Health,
+        overrides: Overrides,
+        random: Random,
+        emit: Callable[[Event], None],
+        now: float,
+    ) -> None:
+        self.turn, self.rules, self.health, self.overrides = turn, rules, health, overrides
+        self.random, self.emit, self.now = random, emit, now
+        self.selection = Selection(turn, rules, health, now)
+        self.answers = 0
+        self.error_class: ErrorClass | None = None
+
+    def begin(self, just_chosen: bool) -> Decision:
+        return self._follow(self.selection.first(just_chosen))
+
+    def check(self, call: Call, committed: bool) -> Decision:
+        wanted = None if committed or self._out_of_budget() else self._take_switch(call)
+        if wanted is None:
+            if call.probe:
+                self.health.claim_probe(call.route, self.turn.key.turn, self.now)
+            return self.turn.decision
+        self._release_probe(call)
+        self.turn.replaced = (*self.turn.replaced, call)[-MAX_ENTRIES:]
+        return self._hand_out(wanted, "user_switch")
+
+    def succeed(self, call: Call, more: bool) -> Decision:
+        turn, self.answers = self.turn, call.attempt
+        self._release_probe(call)
+        self.health.succeeded(call.route, call.starts, self.now)
+        self._emit_call(call, outcome="ok")
+        if not more:
+            return self._finish(call.route.model)
+        turn.spent, turn.retried, turn.waited = 0, (), ()
+        turn.setbacks = tuple(replace(setback, before_success=True) for setback in turn.setbacks)
+        same = self.selection.standing(call.route)
+        return self._follow(self.selection.next()) if same.wait(self.now) else self._hand_out(same, "continue")
+
+    def fail(self, call: Call, verdict: Verdict, status: int | None, committed: bool) -> Decision:
+        turn, route, self.answers, self.error_class = self.turn, call.route, call.attempt, verdict.error_class
+        then = self.rules.classes[verdict.error_class].then
+        self._emit_call(call, outcome="failed", error_class=verdict.error_class, status=status, wait=verdict.wait)
+        same = self.selection.standing(route)
+        owed_retry = then == "retry" and not (verdict.wait or call.probe or same.hold or route.model in turn.retried)
+        if not owed_retry:
+            self._blame(call, verdict)
+        if then != "stop" and route.model == turn.order[0]:
+            turn.first_choice_failed = True
+
+        if committed:
+            return self._stop("committed")
+        if wanted := self._take_switch(call):
+            return self._stop("budget") if self._out_of_budget() else self._hand_out(wanted, "user_switch")
+        if then == "stop":
+            return self._stop("not_retryable")
+        if owed_retry:
+            turn.retried += (route.model,)
+            pause = min(self.random.uniform(*RETRY_JITTER), seconds(self.rules.failover.max_wait))
+            return self._stop("budget") if self._out_of_budget() else self._hand_out(same, "retry", pause=pause)
+        return self._follow(self.selection.next())
+
+    def settle_replaced(self, call: Call, verdict: Verdict | None) -> None:
+        """The outcome of an attempt that a user's switch replaced counts for health only."""
+        self.turn.replaced = tuple(other for other in self.turn.replaced if other != call)
+        if verdict is None:
+            self.health.succeeded(call.route, call.starts, self.now)
+        elif verdict.wait or call.probe or self.rules.classes[verdict.error_class].then != "retry":
+            self.health.failed(call.route, verdict, self.rules, call.starts, self.now, call.probe)
+
+    def abandon(self, call: Call) -> None:
+        self._release_probe(call)
+        self.turn.abandoned = True
+        self._emit(TurnEnd, outcome="aborted")
+
+    def _take_switch(self, call: Call) -> Standing | None:
+        """The user's pending switch, once. One that a stated wait keeps back stays pending."""
+        turn, wanted = self.turn, self.turn.switch_to
+        if wanted is None:
+            return None
+        turn.order = (wanted.model, *(model for model in turn.order if model != wanted.model))
+        turn.wanted, turn.preferred = wanted.model, wanted if wanted.profile else None
+        if wanted in (call.route, Route(call.route.model)):
+            turn.switch_to = None
+            return None
+        return self.selection.for_user(wanted)
+
+    def _blame(self, call: Call, verdict: Verdict) -> None:
+        policy = self.rules.classes[verdict.error_class]
+        self.health.failed(call.route, verdict, self.rules, call.starts, self.now, call.probe)
+        self._release_probe(call, failed=policy.then != "stop")
+        if policy.then == "stop":
+            return
+        if policy.then == "next_profile":
+            scope = Scope.of("profile" if policy.cools == "profile" else "route", call.route)
+        else:
+            scope = Scope.of("model", call.route)
+        others = (setback for setback in self.turn.setbacks if setback.scope != scope)
+        self.turn.setbacks = (*others, Setback(scope, verdict.error_class, stated_wait=bool(verdict.wait)))
+
+    def _follow(self, pick: Pick) -> Decision:
+        self._emit_skips(pick.passed_over)
+        if pick.chosen is None:
+            return self._stop("exhausted", pick.passed_over)
+        if self._out_of_budget():
+            return self._stop("budget", pick.passed_over)
+        chosen, pause = pick.chosen, pick.chosen.wait(self.now)
+        if pause or any(setback.stated_wait and not setback.before_success for setback in chosen.setbacks):
+            self.turn.waited += (chosen.route,)
+        return self._hand_out(chosen, self._reason_for(pick, chosen), pick.passed_over, pause)
+
+    def _reason_for(self, pick: Pick, chosen: Standing) -> AttemptReason:
+        turn, model = self.turn, chosen.route.model
+        if chosen.hold and not chosen.wait(self.now):
+            return "probe"
+        if chosen.setbacks:
+            return "retry"
+        if turn.call:
+            return "next_profile" if model == turn.call.route.model else "fallback"
+        if model != turn.order[0]:
+            return "fallback"
+        if any(standing.route.model == model for standing in pick.passed_over):
+            return "next_profile"
+        return "override" if turn.override and turn.override.model == model else "primary"
+
+    def _hand_out(
+        self, chosen: Standing, reason: AttemptReason, passed: Sequence[Standing] = (), pause: float = 0
+    ) -> Decision:
+        turn, route = self.turn, chosen.route
+        left = turn.call.route.model if turn.call else turn.order[0]
+        if reason == "user_switch":
+            self._emit(Switch, old=left, new=route.model, source="user")
+            self.overrides.use_choice(turn.session)
+            turn.switch_to = None
+        elif left != route.model:
+            self._emit(Switch, old=left, new=route.model, source="fallback")
+        probe = chosen.hold is not None and not chosen.wait(self.now) and reason != "continue"
+        if probe:
+            self.health.claim_probe(route, turn.key.turn, self.now)
+        wait_ms = math.ceil(pause * 1000)
+        turn.call = Call(turn.call.attempt + 1 if turn.call else 1, route, self.now + wait_ms / 1000, probe)
+        turn.spent += 1
+        return self._decide(Try(turn.key.turn, turn.call.attempt, *route, wait_ms, reason), passed)
+
+    def _finish(self, model: str) -> Decision:
+        turn = self.turn
+        override = self._override_after_answer(model)
+        notice = None if model == turn.wanted else fallback_notice(turn.wanted, model)
+        self._emit(TurnEnd, outcome="ok")
+        return self._decide(Done(turn.key.turn, model, notice, override if turn.runtime_stores else UNSET))
+
+    def _override_after_answer(self, model: str) -> Override | None:
+        turn, kept = self.turn, self.turn.override
+        if turn.user_acted:
+            return self.overrides.get(turn.session)
+        if kept and kept.source == "user":
+            return kept
+        if model == turn.chain[0]:
+            self.overrides.fallbacks.drop(turn.session)
+            return None
+        if turn.persistence == "session" and turn.first_choice_failed and model != turn.order[0]:
+            if not turn.runtime_stores:
+                self.overrides.keep_fallback(turn.session, StoredFallback(model, turn.agent, turn.chain_from_rules))
+            return Override(model, "auto")
+        return kept
+
+    def _stop(self, reason: StopReason, passed: Sequence[Standing] = ()) -> Decision:
+        soonest = min(filter(None, (standing.hold for standing in passed)), key=lambda hold: hold.until, default=None)
+        error_class = self.error_class or (soonest.error_class if soonest else None)
+        retry_at = soonest.until if soonest and reason == "exhausted" else None
+        message = stop_message(reason, error_class, self.turn.order, retry_at and retry_at - self.now)
+        self._emit(TurnEnd, outcome="aborted" if error_class == "aborted" else "failed")
+        when = None if retry_at is None else to_datetime(retry_at)
+        return self._decide(Stop(self.turn.key.turn, reason, error_class, when, message), passed)
+
+    def _decide(self, decision: Decision, passed: Sequence[Standing] = ()) -> Decision:
+        grounds = tuple(standing.explain(self.now) for standing in passed)
+        return self.turn.note(Entry(self.now, decision, self.answers, self.error_class, grounds))
+
+    def _out_of_budget(self) -> bool:
+        return self.turn.spent >= self.rules.failover.max_attempts
+
+    def _release_probe(self, call: Call, failed: bool = False) -> None:
+        if call.probe:
+            self.health.release_probe(call.route, self.turn.key.turn, self.now if failed else None)
+
+    def _emit_skips(self, passed: Sequence[Standing]) -> None:
+        for standing in passed:
+            if standing.hold and not standing.setbacks and standing.route not in self.turn.skipped:
+                self.turn.skipped += (standing.route,)
+                why = {"error_class": standing.hold.error_class, "wait": standing.wait(self.now) or None}
+                self._emit(Attempt, **standing.route._asdict(), outcome="skipped", **why)
+
+    def _emit_call(self, call: Call, **outcome: Any) -> None:
+        duration_ms = max(0.0, self.now - call.starts) * 1000
+        self._emit(Attempt, model=call.route.model, profile=call.route.profile, duration_ms=duration_ms, **outcome)
+
+    def _emit(self, kind: Callable[..., Event], **fields: Any) -> None:
+        turn = self.turn
+        runtime, session = turn.session
+        self.emit(
+            kind(
+                runtime=runtime,
+                session=session,
+                turn=turn.key.turn,
+                agent=turn.agent,
+                traceparent=turn.traceparent,
+                origin="engine",
+                time=self.now,
+                **fields,
+            )
+        )

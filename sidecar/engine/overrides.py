@@ -1,0 +1,62 @@
+"""Each session's stored model. A user's choice and an automatic one are kept apart, so that neither passes for
+the other."""
+
+from sidecar.engine.refusals import FullError
+from sidecar.engine.settings import EngineRules
+from sidecar.model.base import Record, SessionKey
+from sidecar.model.routes import Override
+from sidecar.model.table import Table
+
+MAX_OVERRIDES = 200_000  # of each source
+
+
+class UserChoice(Record, frozen=True, omit_defaults=True, gc=False):
+    model: str
+    profile: str | None = None
+    unused: bool = False  # no turn has run on it yet, so it may probe a cooling route
+
+
+class StoredFallback(Record, frozen=True, omit_defaults=True, gc=False):
+    model: str
+    agent: str | None = None
+    from_rules: bool = True  # false where the runtime passed its own chain
+
+
+class Overrides:
+    def __init__(self) -> None:
+        self.chosen: Table[SessionKey, UserChoice] = Table(SessionKey, UserChoice)
+        self.fallbacks: Table[SessionKey, StoredFallback] = Table(SessionKey, StoredFallback)
+
+    def get(self, session: SessionKey) -> Override | None:
+        if choice := self.chosen.rows.get(session):
+            return Override(choice.model, "user", choice.profile)
+        fallback = self.fallbacks.rows.get(session)
+        return Override(fallback.model, "auto") if fallback else None
+
+    def choose(self, session: SessionKey, model: str, profile: str | None) -> None:
+        if session not in self.chosen.rows and len(self.chosen.rows) >= MAX_OVERRIDES:
+            raise FullError(f"{MAX_OVERRIDES} sessions already have a user override; clear some first")
+        self.fallbacks.drop(session)
+        self.chosen.put(session, UserChoice(model, profile, unused=True))
+
+    def use_choice(self, session: SessionKey) -> bool:
+        """Whether the user has only just chosen. True once."""
+        choice = self.chosen.rows.get(session)
+        if choice is None or not choice.unused:
+            return False
+        self.chosen.put(session, UserChoice(choice.model, choice.profile))
+        return True
+
+    def clear(self, session: SessionKey) -> None:
+        self.chosen.drop(session)
+        self.fallbacks.drop(session)
+
+    def keep_fallback(self, session: SessionKey, fallback: StoredFallback) -> None:
+        if session not in self.chosen.rows:
+            self.fallbacks.put(session, fallback)
+            self.fallbacks.trim(MAX_OVERRIDES)
+
+    def drop_fallbacks_outside(self, rules: EngineRules) -> None:
+        for session, fallback in list(self.fallbacks.rows.items()):
+            if fallback.from_rules and fallback.model not in rules.plan(fallback.agent).chain:
+                self.fallbacks.drop(session)

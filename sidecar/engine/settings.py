@@ -1,0 +1,84 @@
+"""The rules that the engine reads. Their defaults and meanings are in `rules/`."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
+
+from sidecar.engine.classify import ErrorPattern
+from sidecar.model.base import Name, Record
+from sidecar.model.decisions import MAX_CHAIN_LENGTH
+from sidecar.model.durations import Duration, seconds
+from sidecar.model.errors import ErrorClass
+from sidecar.model.routes import Model, Route, provider_of
+
+Persistence = Literal["session", "turn"]
+Ladder = Annotated[tuple[Duration, ...], Meta(min_length=1, max_length=16)]
+Profiles = Annotated[tuple[Name, ...], Meta(max_length=32)]
+
+
+class Settings(Record, frozen=True, forbid_unknown_fields=True):
+    """A block of a rules file."""
+
+
+def _check_ladder(ladder: tuple[str, ...]) -> None:
+    steps = [seconds(step) for step in ladder]
+    if steps != sorted(steps):
+        raise ValueError(f"`cooldown` must not get shorter from one step to the next, but is {', '.join(ladder)}")
+
+
+class ModelChoice(Settings, frozen=True, omit_defaults=True):
+    primary: Model | None = None
+    fallbacks: Annotated[tuple[Model, ...], Meta(max_length=MAX_CHAIN_LENGTH - 1)] | None = None
+    fallback_persistence: Persistence | None = None
+
+
+class AgentPlan(NamedTuple):
+    """One agent's model settings, with the defaults filled in."""
+
+    chain: tuple[str, ...] = ()
+    persistence: Persistence | None = None  # unset means `session` here, and a gateway's own behaviour beside one
+
+
+class Failover(Settings, frozen=True):
+    max_attempts: Annotated[int, Meta(ge=1, le=1000)]
+    max_wait: Duration
+    cooldown: Ladder
+    cooldown_decay: Duration
+    probe_every: Duration
+
+    def __post_init__(self) -> None:
+        _check_ladder(self.cooldown)
+        if not seconds(self.cooldown_decay):
+            raise ValueError("`cooldownDecay` must be longer than zero")
+
+
+class ClassPolicy(Settings, frozen=True, omit_defaults=True):
+    then: Literal["next_profile", "retry", "next_model", "stop"]
+    cools: Literal["route", "profile", "model", "nothing"]
+    cooldown: Ladder | None = None
+
+    def __post_init__(self) -> None:
+        _check_ladder(self.cooldown or ())
+        if self.then == "next_profile" and self.cools == "model":
+            raise ValueError("`then: next_profile` contradicts `cools: model`, which takes out every profile")
+
+
+class EngineRules(Record, frozen=True, kw_only=True):
+    """All that a turn decides by. It keeps the version that it began with."""
+
+    version: int
+    default_plan: AgentPlan
+    plans: dict[str, AgentPlan]
+    profiles: dict[str, tuple[str, ...]]
+    failover: Failover
+    classes: dict[ErrorClass, ClassPolicy]
+    patterns: tuple[ErrorPattern, ...]
+
+    def plan(self, agent: str | None) -> AgentPlan:
+        return self.plans.get(agent or "", self.default_plan)
+
+    def routes(self, model: str) -> list[Route]:
+        return [Route(model, profile) for profile in self.profiles.get(provider_of(model)) or (None,)]
+
+    def ladder(self, error_class: ErrorClass) -> tuple[str, ...]:
+        return self.classes[error_class].cooldown or self.failover.cooldown

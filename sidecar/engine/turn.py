@@ -1,0 +1,95 @@
+"""All that the engine knows about one turn. It is plain data, so that it can be saved and copied."""
+
+from typing import NamedTuple
+
+from sidecar.engine.health import Scope, scopes_of
+from sidecar.engine.settings import Persistence
+from sidecar.model.base import Record, SessionKey
+from sidecar.model.decisions import Decision, PassedOver, Try
+from sidecar.model.errors import ErrorClass
+from sidecar.model.routes import Override, Route
+
+MAX_ENTRIES = 64
+
+
+class TurnKey(NamedTuple):
+    runtime: str  # empty for an id that the engine made, which is unique by itself
+    turn: str
+
+
+class Call(Record, frozen=True, gc=False):
+    """An attempt that was handed out."""
+
+    attempt: int
+    route: Route
+    starts: float
+    probe: bool
+
+
+class Setback(Record, frozen=True, gc=False):
+    """A failure in this turn, which keeps the turn from walking back into it."""
+
+    scope: Scope
+    error_class: ErrorClass
+    stated_wait: bool
+    before_success: bool = False
+
+
+class Entry(Record, frozen=True, omit_defaults=True, gc=False):
+    """A decision with its grounds."""
+
+    time: float
+    decision: Decision
+    answers: int = 0  # the attempt whose outcome led to it
+    error_class: ErrorClass | None = None  # of that outcome
+    passed_over: tuple[PassedOver, ...] = ()
+
+
+class Turn(Record, kw_only=True, omit_defaults=True, gc=False):
+    key: TurnKey
+    session: SessionKey
+    agent: str | None = None
+    traceparent: str | None = None
+    rules_version: int
+    persistence: Persistence
+    chain: tuple[str, ...]
+    chain_from_rules: bool = True
+    override: Override | None = None  # as the turn found it, unless it does not count
+    runtime_stores: bool = False
+    order: tuple[str, ...]  # the override, then the chain; a user's switch moves its model to the front
+    wanted: str  # the user's choice or the primary: any other model that answers is a fallback
+    preferred: Route | None = None  # a profile that the user named
+    updated: float
+
+    call: Call | None = None
+    spent: int = 0  # attempts since the last success
+    setbacks: tuple[Setback, ...] = ()
+    retried: tuple[str, ...] = ()
+    waited: tuple[Route, ...] = ()
+    skipped: tuple[Route, ...] = ()
+    replaced: tuple[Call, ...] = ()  # by a user's switch; their outcomes may still come
+    switch_to: Route | None = None  # set by a user's switch and by nothing else
+    user_acted: bool = False
+    first_choice_failed: bool = False
+    abandoned: bool = False
+    entries: tuple[Entry, ...] = ()
+
+    @property
+    def decision(self) -> Decision:
+        return self.entries[-1].decision
+
+    @property
+    def running(self) -> bool:
+        return not self.abandoned and isinstance(self.decision, Try)
+
+    def setbacks_of(self, route: Route) -> list[Setback]:
+        return [setback for setback in self.setbacks if setback.scope in scopes_of(route)]
+
+    def note(self, entry: Entry) -> Decision:
+        entries = [*self.entries, entry]
+        if len(entries) > MAX_ENTRIES:
+            # A long turn forgets its oldest routine step first.
+            routine = (old for old in self.entries if getattr(old.decision, "reason", None) == "continue")
+            entries.remove(next(routine, entries[0]))
+        self.entries = tuple(entries)
+        return entry.decision
