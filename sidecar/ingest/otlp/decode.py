@@ -9,7 +9,7 @@ import msgspec
 from sidecar.ingest.otlp.json import Json
 from sidecar.ingest.otlp.protobuf import Protobuf
 from sidecar.ingest.otlp.records import LogRecord, Signal, Source, Span, plain, text
-from sidecar.model.base import InputError
+from sidecar.model.base import MAX_NAME_LENGTH, InputError
 
 OWN_SCOPE = "failover-sidecar"
 OWN_RESOURCE_MARK = "sidecar.export"
@@ -74,10 +74,9 @@ class Export:
         for resource, scope, records in self._body.scopes(signal):
             mark = resource.get(OWN_RESOURCE_MARK)
             own = scope == OWN_SCOPE or (mark is not None and plain(mark) in (True, "true"))
-            instance = text(resource, "service.instance.id") or text(resource, "host.name") + text(
-                resource, "process.pid"
-            )
-            yield Source(text(resource, "service.name") or None, instance, scope), () if own else records
+            instance = " ".join(text(resource, key) for key in ("service.instance.id", "host.name", "process.pid"))
+            service = text(resource, "service.name")[:MAX_NAME_LENGTH] or None
+            yield Source(service, instance[:MAX_NAME_LENGTH], scope[:MAX_NAME_LENGTH]), () if own else records
 
     def _reject(self, problem: str) -> None:
         self.rejected += 1

@@ -1,0 +1,45 @@
+"""OpenTelemetry's GenAI conventions, old (`gen_ai.system`, often no operation) and new."""
+
+from collections.abc import Sequence
+
+from sidecar.ingest.otlp.facts import Call, Fact, call_of, tool_call
+from sidecar.ingest.otlp.messages import answered_tools, asked_tools
+from sidecar.ingest.otlp.records import Span, plain, text
+
+_MODEL_CALLS = frozenset({"chat", "generate_content", "text_completion", "completion", "acompletion", "responses"})
+_OTHER_WORK = ("invoke_", "create_agent", "execute_tool", "embed", "retrieval", "plan ")
+_ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
+
+
+def read(span: Span) -> Sequence[Fact] | None:
+    attributes = span.attributes
+    operation = text(attributes, "gen_ai.operation.name", "llm.request.type")
+    if operation == "execute_tool":
+        return tool_run(span, _ARGUMENTS, _RESULT)
+    is_call = operation in _MODEL_CALLS if operation else not span.name.startswith(_OTHER_WORK)
+    if not (is_call and (call := model_call(span))):
+        return None
+    if call.outcome == "ok":
+        tools = answered_tools(text(attributes, "gen_ai.input.messages"), span.start / 1e9)
+        call.tools = asked_tools(text(attributes, "gen_ai.output.messages"), span.end / 1e9) if tools is None else tools
+    return (call,)
+
+
+def model_call(span: Span) -> Call | None:
+    attributes = span.attributes
+    requested = text(attributes, "gen_ai.request.model")
+    if not (name := requested or text(attributes, "gen_ai.response.model")):
+        return None
+    call = call_of(span, text(attributes, "gen_ai.provider.name", "gen_ai.system"), name, requested=bool(requested))
+    call.agent = text(attributes, "gen_ai.agent.name") or None
+    return call
+
+
+def tool_run(span: Span, arguments: str, result: str) -> Sequence[Fact]:
+    """Without its arguments a tool's span says nothing: honest work would look like a loop."""
+    attributes = span.attributes
+    if arguments not in attributes:
+        return ()
+    name = text(attributes, "gen_ai.tool.name") or span.name
+    outcome = plain(attributes[result]) if result in attributes else span.status_message
+    return (tool_call(name, plain(attributes[arguments]), outcome, span.end / 1e9),)

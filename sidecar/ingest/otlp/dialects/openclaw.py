@@ -1,0 +1,29 @@
+"""OpenClaw's diagnostics-otel plugin. Its spans tell of providers' health; its loops show in its log records."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from sidecar.ingest.otlp.facts import Fact, call_of
+from sidecar.ingest.otlp.records import Span, text
+
+
+def read(span: Span) -> Sequence[Fact] | None:
+    if not span.name.startswith("openclaw."):
+        return None
+    attributes = span.attributes
+    name = text(attributes, "openclaw.model", "gen_ai.request.model")
+    if not name or span.name not in ("openclaw.model.call", "openclaw.model.usage"):
+        return ()
+    call = call_of(span, text(attributes, "openclaw.provider", "gen_ai.provider.name", "gen_ai.system"), name)
+    call.agent = text(attributes, "openclaw.agent") or None
+    call.tellers = (span.name,)  # the usage span of an answered turn, in a trace of its own, repeats its last call
+    if call.error:
+        kinds = (text(attributes, "openclaw.failureKind"), text(attributes, "openclaw.errorCategory"))
+        call.error = replace(call.error, body="\n".join(filter(None, (call.error.body, *kinds))))
+    elif span.name == "openclaw.model.call":
+        # 2026.4.29, which counts a call's bytes and not its tokens, shows a refused call just as an answered one.
+        if "openclaw.model_call.response_bytes" in attributes and "gen_ai.usage.output_tokens" not in attributes:
+            return ()
+        call.terse = True
+    return (call,)

@@ -1,0 +1,72 @@
+"""The sidecar's own attributes, by which a runtime says what no convention can: above all, who asked for a switch."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from sidecar.ingest.otlp.facts import Call, Fact, error_of
+from sidecar.ingest.otlp.records import Attributes, Span, text
+from sidecar.model.base import MAX_NAME_LENGTH
+from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Outcome, Switch, ToolCall, TurnEnd, TurnOutcome
+
+MAX_EVENTS_IN_SPAN = 1000
+
+_SOURCES = ("user", "fallback", "default")
+
+
+def read(span: Span) -> Sequence[Fact] | None:
+    attributes = span.attributes
+    if "sidecar.attempt.model" in attributes:
+        return (_attempt(span),)
+    if "sidecar.tool.fingerprint" in attributes:
+        name, fingerprint = _name(attributes, "sidecar.tool.name"), _name(attributes, "sidecar.tool.fingerprint")
+        return (ToolCall(session="", time=span.end / 1e9, name=name or "tool", fingerprint=fingerprint),)
+    return None
+
+
+def marks(span: Span) -> list[Fact]:
+    """Switches and the turn's end, which may stand on a span of any dialect."""
+    attributes = span.attributes
+    found: list[Fact] = []
+    if "sidecar.switch.to" in attributes:
+        found += _switch(attributes, span.start)
+    if span.events:
+        for event in span.events[:MAX_EVENTS_IN_SPAN]:
+            if "sidecar.switch.to" in event.attributes:
+                found += _switch(event.attributes, event.time if span.start <= event.time <= span.end else span.end)
+    if "sidecar.turn.outcome" in attributes and (outcome := _one_of(attributes, "sidecar.turn.outcome", TurnOutcome)):
+        found.append(TurnEnd(session="", time=span.end / 1e9, outcome=outcome))
+    return found
+
+
+def _attempt(span: Span) -> Call:
+    attributes = span.attributes
+    provider, slash, name = text(attributes, "sidecar.attempt.model").partition("/")
+    error_class = _one_of(attributes, "sidecar.attempt.error_class", ErrorClass)
+    failed = span.failed or error_class or "error.type" in attributes
+    outcome = _one_of(attributes, "sidecar.attempt.outcome", Outcome) or ("failed" if failed else "ok")
+    return Call(
+        provider=provider if slash else "",
+        name=name or provider or "unknown",
+        outcome=outcome,
+        error=error_of(span) if outcome == "failed" else None,
+        error_class=None if outcome == "ok" else error_class,
+        profile=_name(attributes, "sidecar.attempt.profile") or None,
+        agent=text(attributes, "sidecar.agent") or None,
+    )
+
+
+def _switch(attributes: Attributes, time: int) -> list[Switch]:
+    old, new = _name(attributes, "sidecar.switch.from"), _name(attributes, "sidecar.switch.to")
+    given: Any = text(attributes, "sidecar.switch.source")
+    source = given if given in _SOURCES else "unknown"
+    return [Switch(session="", time=time / 1e9, old=old, new=new, source=source)] if old and new else []
+
+
+def _name(attributes: Attributes, key: str) -> str:
+    return text(attributes, key)[:MAX_NAME_LENGTH]
+
+
+def _one_of(attributes: Attributes, key: str, choices: Any) -> Any:
+    value = text(attributes, key)
+    return value if value in get_args(choices) else None

@@ -1,0 +1,22 @@
+"""Pydantic AI. A FallbackModel's failed attempts are children of its `chat` span, which stands for the one that won."""
+
+from collections.abc import Sequence
+
+from sidecar.ingest.otlp.dialects import genai
+from sidecar.ingest.otlp.facts import Fact
+from sidecar.ingest.otlp.records import Span, text
+
+
+def read(span: Span) -> Sequence[Fact] | None:
+    if span.source.scope != "pydantic-ai":
+        return None
+    attributes = span.attributes
+    if "gen_ai.tool.name" in attributes:
+        if "tool_arguments" in attributes:  # before version 2
+            return genai.tool_run(span, "tool_arguments", "tool_response")
+        return genai.tool_run(span, "gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
+    if text(attributes, "gen_ai.operation.name") not in ("chat", ""):
+        return ()
+    call = genai.model_call(span)
+    # When no model won, the span keeps the name of the whole chain.
+    return (call,) if call and not call.name.startswith("fallback:") else ()

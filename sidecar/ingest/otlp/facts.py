@@ -1,0 +1,90 @@
+"""What a dialect finds in a span, before its session is known."""
+
+from collections.abc import Callable, Sequence
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Struct
+
+from sidecar.ingest.otlp.records import Span, plain, text
+from sidecar.model.base import MAX_NAME_LENGTH
+from sidecar.model.errors import ErrorClass, ProviderError
+from sidecar.model.events import Outcome, Switch, ToolCall, TurnEnd
+
+_MAX_ERROR_CHARS = 4000
+
+
+class Call(Struct, kw_only=True, omit_defaults=True, tag_field="type", tag="call", gc=False):
+    """One span's account of a model call. Other spans may describe the same call."""
+
+    provider: str
+    name: str
+    requested: bool = True  # false for a name from the response, which is often dated
+    outcome: Outcome
+    error: ProviderError | None = None  # classified and dropped as soon as it is read
+    error_class: ErrorClass | None = None
+    profile: str | None = None
+    agent: str | None = None
+    tools: tuple[ToolCall, ...] = ()  # as the call's messages tell of them
+    terse: bool = False  # a span around this one, with the session and the error's text, is to be expected
+    tellers: tuple[str, ...] = ()  # the instrumentations that described it; the span's scope unless given
+
+    # The reader fills in the rest.
+    status: int | None = None
+    wait: float | None = None
+    process: str = ""
+    trace: str = ""
+    span: str = ""
+    parent: str = ""
+    start: float = 0
+    time: float = 0
+    has_child: bool = False  # one of its children has been found to be the same call
+    counted: bool = False  # an attempt has been made of it, or of another account of the same call
+
+
+Fact = Call | Switch | ToolCall | TurnEnd
+
+Dialect = Callable[[Span], Sequence[Fact] | None]
+"""Gives None for a span that is not in this dialect, and no facts for one that is but tells nothing."""
+
+
+def call_of(span: Span, provider: str, name: str, *, requested: bool = True) -> Call:
+    """A call with the outcome that the span's status, error attributes and exception give."""
+    attributes = span.attributes
+    if span.failed or "error.type" in attributes:
+        return Call(provider=provider, name=name, requested=requested, outcome="failed", error=error_of(span))
+    return Call(provider=provider, name=name, requested=requested, outcome="ok")
+
+
+def error_of(span: Span) -> ProviderError:
+    attributes = span.attributes
+    kind, message = text(attributes, "error.type"), text(attributes, "error.message")
+    for event in span.events:
+        if event.name == "exception":
+            kind = kind or text(event.attributes, "exception.type").rpartition(".")[2]
+            message = text(event.attributes, "exception.message") or message
+    message = message or span.status_message.partition("Traceback (most recent call last)")[0]
+    status = text(attributes, "http.response.status_code", "http.status_code", "error.code") or kind
+    wait = "http.response.header.retry-after"
+    return ProviderError(
+        int(status) if len(status) == 3 and status.isdecimal() else None,
+        {"retry-after": plain(attributes[wait])} if wait in attributes else None,
+        "\n".join(filter(None, (message[:_MAX_ERROR_CHARS], kind[:MAX_NAME_LENGTH]))),
+    )
+
+
+def tool_call(name: str, arguments: object, result: object, time: float, call_id: str | None = None) -> ToolCall:
+    """Keeps a fingerprint, and nothing of the arguments or the result."""
+    content = msgspec.json.encode([name, _parsed(arguments), _parsed(result)], order="sorted")
+    fingerprint = blake2b(content, digest_size=8).hexdigest()
+    return ToolCall(session="", time=time, id=call_id, name=name[:MAX_NAME_LENGTH], fingerprint=fingerprint)
+
+
+def _parsed(value: object) -> object:
+    """JSON in a string is compared as JSON, so that spacing and the order of keys do not matter."""
+    if isinstance(value, str) and value.startswith("{") and value.count("{") + value.count("[") < 200:
+        try:
+            return msgspec.json.decode(value)
+        except msgspec.DecodeError:
+            return value
+    return value

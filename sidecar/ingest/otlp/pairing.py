@@ -1,0 +1,123 @@
+"""Finds the spans that describe one call.
+
+A framework, an instrumentor and the provider's SDK may each make a span for it, as parent and child, as siblings or in
+different traces, and with no id in common. What holds is that they come from one process and different
+instrumentations, name the same model, and lie one within the other. Spans pair one to one, so that calls made side by
+side stay apart.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import OrderedDict
+from collections.abc import Iterator
+from operator import attrgetter
+
+from sidecar.ingest.otlp.facts import Call
+from sidecar.ingest.otlp.names import undated
+
+MAX_CALLS = 10_000
+
+_ENDS_WITHIN = 5.0  # seconds between the ends of two spans of one call
+_CLOCK_STEP = 0.001  # some SDKs round times to milliseconds
+_NEIGHBOURS = 64
+_time = attrgetter("time")
+
+
+class Pairing:
+    def __init__(self) -> None:
+        self._calls: OrderedDict[tuple[str, str], Call] = OrderedDict()  # by trace and span
+        self._last_child: dict[tuple[str, str], Call] = {}
+        self._outermost: dict[str, dict[str, list[Call]]] = {}  # by process and first teller, in order of time
+
+    def add(self, call: Call) -> bool:
+        """False for a span seen before. Of a pair, the one that is not to become an attempt is marked as counted."""
+        if (call.trace, call.span) in self._calls:
+            return False
+        pair = self._related(call) or min(self._nested(call), key=_distance, default=None)
+        self._calls[call.trace, call.span] = self._last_child[call.trace, call.parent] = call
+        if pair:
+            self._unlist(pair[1])
+            _merge(*pair)
+        if not pair or pair[0] is call:
+            insort(self._outermost.setdefault(call.process, {}).setdefault(call.tellers[0], []), call, key=_time)
+        if len(self._calls) > MAX_CALLS:
+            self._forget(self._calls.popitem(last=False)[1])
+        return True
+
+    def _related(self, call: Call) -> tuple[Call, Call] | None:
+        """A span that ends as its child does is that call too, even if a router has changed the model."""
+        if (child := self._last_child.get((call.trace, call.span))) and _ends_as(call, child):
+            return call, child
+        if (parent := self._calls.get((call.trace, call.parent))) and _ends_as(parent, call):
+            return parent, call
+        return None
+
+    def _nested(self, call: Call) -> Iterator[tuple[Call, Call]]:
+        own = call.tellers[0]
+        for teller, calls in self._outermost.get(call.process, {}).items():
+            if teller != own:
+                place = bisect_right(calls, call.time, key=_time)
+                for other in calls[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]:
+                    if own not in other.tellers and abs(other.time - call.time) <= _ENDS_WITHIN:
+                        pair = (call, other) if call.time - call.start >= other.time - other.start else (other, call)
+                        if _encloses(*pair):
+                            yield pair
+
+    def _forget(self, call: Call) -> None:
+        self._unlist(call)
+        if self._last_child.get((call.trace, call.parent)) is call:
+            del self._last_child[call.trace, call.parent]
+
+    def _unlist(self, call: Call) -> None:
+        tellers = self._outermost.get(call.process, {})
+        calls = tellers.get(call.tellers[0], [])
+        for place in range(bisect_left(calls, call.time, key=_time), len(calls)):
+            if calls[place] is call:
+                del calls[place]
+                if not calls:
+                    del tellers[call.tellers[0]]
+                if not tellers:
+                    del self._outermost[call.process]
+                return
+            if calls[place].time > call.time:
+                return
+
+
+def _ends_as(parent: Call, child: Call) -> bool:
+    return (
+        parent.outcome == child.outcome
+        and parent.process == child.process
+        and parent.time - child.time <= _ENDS_WITHIN
+        and not parent.has_child
+    )
+
+
+def _encloses(outer: Call, inner: Call) -> bool:
+    return (
+        outer.start - _CLOCK_STEP <= inner.start
+        and inner.time <= outer.time + _CLOCK_STEP
+        # A failure within a success was retried. A success within a failure is a reply that the framework refused.
+        and (outer.outcome == inner.outcome or (outer.outcome, inner.outcome) == ("failed", "ok"))
+        and (outer.trace == inner.trace or inner.terse or not inner.parent)
+        and undated(outer.name) == undated(inner.name)
+    )
+
+
+def _distance(pair: tuple[Call, Call]) -> tuple[bool, bool, float]:
+    outer, inner = pair
+    return outer.trace != inner.trace, outer.outcome != inner.outcome, inner.start - outer.start
+
+
+def _merge(outer: Call, inner: Call) -> None:
+    """The outer span knows the session and the error's text; the inner one knows what went over the wire."""
+    if undated(outer.name) != undated(inner.name):
+        outer.provider, outer.name, outer.requested = inner.provider, inner.name, inner.requested
+    if outer.error_class == "unknown":
+        outer.error_class = inner.error_class or "unknown"
+    outer.status, outer.wait = inner.status or outer.status, inner.wait or outer.wait
+    outer.profile = outer.profile or inner.profile
+    outer.tellers += tuple(teller for teller in inner.tellers if teller not in outer.tellers)
+    outer.has_child |= inner.parent == outer.span
+    if inner.tools and outer.tools:
+        (outer if inner.counted else inner).tools = ()
+    outer.counted |= inner.counted
+    outer.terse, inner.counted = False, True

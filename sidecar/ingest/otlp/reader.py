@@ -1,0 +1,236 @@
+"""Spans to Events: the trace is the turn, and one call is one attempt. No I/O.
+
+Spans are taken in with `add`, and `settle` gives the events that are ready. Two things are worth a short wait for the
+sender's next batch: the session, which may be named only by a parent, and a fuller account of a call.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sidecar.ingest.otlp.dialects import DIALECTS, SESSION_KEYS, own
+from sidecar.ingest.otlp.facts import Call, Fact
+from sidecar.ingest.otlp.names import ModelNames
+from sidecar.ingest.otlp.pairing import Pairing
+from sidecar.ingest.otlp.records import Span, text
+from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH
+from sidecar.model.errors import Classify
+from sidecar.model.events import Attempt, Event, ToolCall, TurnEnd, TurnOutcome
+from sidecar.model.table import Table
+
+WAIT = 6.0  # seconds; SDKs send a batch every 5
+MAX_TRACES = 10_000
+MAX_WAITING = 2_000
+
+# A trace with this much in it may be looping, and does not wait for its session.
+_MANY_FACTS, _MANY_FAILURES = 10, 4
+_time = attrgetter("time")
+
+
+class Trace(Struct, omit_defaults=True, gc=False):
+    """All of a trace has one session, which is fixed when its first event goes out."""
+
+    runtime: str
+    id: str
+    session: str = ""
+    session_rank: int = len(SESSION_KEYS)  # only the keys before this one may still name the session
+    agent: str | None = None
+    held: list[Fact] = []  # noqa: RUF012 (msgspec copies it)
+    held_since: float | None = None
+    root: str = ""
+    root_end: float = 0
+    has_tool_spans: bool = False
+    outcome: TurnOutcome | None = None  # as the latest attempt has it
+    outcome_time: float = 0
+    ended: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.id + self.runtime
+
+    def traceparent(self, span: str) -> str:
+        return f"00-{self.id}-{span}-01"
+
+
+class SpanReader:
+    def __init__(self, classify: Classify) -> None:
+        self.waiting: Table[str, Trace] = Table(str, Trace)
+        self._classify = classify
+        self._traces: OrderedDict[tuple[str, bytes], Trace] = OrderedDict()
+        self._changed: dict[str, Trace] = {}
+        self._fresh: list[tuple[float, float, Call, Trace]] = []
+        self._pairing, self._names = Pairing(), ModelNames()
+
+    def resume(self) -> None:
+        """Takes up the traces that a store has put back into `waiting`."""
+        for trace in self.waiting.rows.values():
+            self._traces[trace.runtime, bytes.fromhex(trace.id)] = trace
+            for fact in trace.held:
+                if isinstance(fact, Call):
+                    self._pairing.add(fact)
+
+    def read(self, spans: Iterable[Span]) -> None:
+        for span in spans:
+            self.add(span)
+
+    def flush(self) -> list[Event]:
+        """All that was read, waiting for nothing more."""
+        return [event for event in self.settle(0, wait=0) if event]
+
+    def add(self, span: Span) -> None:
+        facts: Iterable[Fact] = own.marks(span)
+        for dialect in DIALECTS:
+            if (found := dialect(span)) is not None:
+                facts = [*found, *facts] if facts else found
+                break
+        trace = self._trace_of(span)
+        for rank in range(trace.session_rank):
+            if SESSION_KEYS[rank] in span.attributes and (session := text(span.attributes, SESSION_KEYS[rank])):
+                trace.session, trace.session_rank = session[:MAX_NAME_LENGTH], rank
+                break
+        if not span.parent_id.strip(b"\0"):
+            trace.root, trace.root_end = span.span_id.hex(), span.end / 1e9
+        for index, fact in enumerate(facts):
+            if isinstance(fact, Call):
+                self._fresh.append((span.end, -span.start, self._place(fact, span, trace), trace))
+            else:
+                trace.has_tool_spans |= isinstance(fact, ToolCall)
+                name = span.span_id.hex()
+                trace.held.append(replace(fact, id=f"{trace.id}-{name}-{index}", traceparent=trace.traceparent(name)))
+
+    def settle(self, now: float, wait: float = WAIT) -> Iterator[Event | None]:
+        """The events that are ready, in order of time, with None for other work done so that a caller can pause."""
+        fresh, self._fresh = self._fresh, []
+        fresh.sort(key=lambda entry: entry[:2])  # an inner span before its outer one
+        for _, _, call, trace in fresh:
+            if self._pairing.add(call):
+                self._names.learn(trace.runtime, call)
+                trace.held.append(call)
+            yield None
+        changed, self._changed = self._changed, {}
+        excess = len(self.waiting.rows) - MAX_WAITING
+        for place, (key, trace) in enumerate(self.waiting.rows.items()):
+            if place < excess:
+                trace.held_since = now - wait
+            elif abs(now - (trace.held_since or 0)) < wait:
+                break
+            changed[key] = trace
+        events: list[Event] = []
+        for trace in changed.values():
+            if trace.held or trace.outcome:
+                for event in self._release(trace, now, wait):
+                    events.append(event)
+                    yield None
+            yield None
+        events.sort(key=_time)
+        yield from events
+        for key, trace in changed.items():  # only now, so that a crash finds each fact in the table or in history
+            self._note_waiting(key, trace, now)
+        while len(self._traces) > MAX_TRACES:
+            self._traces.popitem(last=False)
+
+    def _trace_of(self, span: Span) -> Trace:
+        runtime = span.source.service or DEFAULT_RUNTIME
+        key = runtime, span.trace_id
+        if trace := self._traces.get(key):
+            self._traces.move_to_end(key)
+        else:
+            name = span.trace_id.hex()
+            trace = self._traces[key] = self.waiting.rows.get(name + runtime) or Trace(runtime, name)
+        self._changed[trace.key] = trace
+        return trace
+
+    def _place(self, call: Call, span: Span, trace: Trace) -> Call:
+        call.provider, call.name = call.provider[:64], call.name[:MAX_NAME_LENGTH]
+        call.process = f"{trace.runtime} {span.source.instance}"
+        call.tellers = call.tellers or (span.source.scope,)
+        call.trace, call.span, call.parent = trace.id, span.span_id.hex(), span.parent_id.hex()
+        call.time = max(span.start, span.end) / 1e9
+        call.start = span.start / 1e9 or call.time
+        if call.agent:
+            call.agent = call.agent[:MAX_NAME_LENGTH]
+            trace.agent = trace.agent or call.agent
+        if call.error:
+            error_class, call.wait = self._classify(call.error, call.provider, call.time)
+            call.error_class, call.status, call.error = call.error_class or error_class, call.error.status, None
+        return call
+
+    def _release(self, trace: Trace, now: float, wait: float) -> Iterator[Event]:
+        facts = sorted(trace.held, key=_time)
+        overdue = abs(now - (now if trace.held_since is None else trace.held_since)) >= wait
+        if not overdue and _lacks_session(trace):
+            return
+        trace.held = [facts.pop()] if facts and not overdue and _lacks_outer(trace, facts[-1]) else []
+        if facts:
+            trace.held_since = None
+            trace.session, trace.session_rank = trace.session or f"trace:{trace.id}", 0
+        for fact in facts:
+            if isinstance(fact, Call):
+                if not trace.has_tool_spans:
+                    for index, tool in enumerate(fact.tools):
+                        name = f"{trace.id}-{tool.id or f'{fact.span}-tool{index}'}"
+                        yield _in_turn(replace(tool, id=name, traceparent=trace.traceparent(fact.span)), trace)
+                fact.tools = ()
+                if not fact.counted:
+                    yield self._attempt(fact, trace)
+            else:
+                trace.ended |= isinstance(fact, TurnEnd)
+                yield _in_turn(fact, trace)
+        if trace.root and trace.outcome and not trace.ended and not trace.held:
+            trace.ended = True
+            time, parent = max(trace.root_end, trace.outcome_time), trace.traceparent(trace.root)
+            end = TurnEnd(session="", time=time, id=f"{trace.id}-end", traceparent=parent, outcome=trace.outcome)
+            yield _in_turn(end, trace)
+
+    def _attempt(self, call: Call, trace: Trace) -> Attempt:
+        call.counted = True
+        if call.time >= trace.outcome_time:
+            trace.outcome_time = call.time
+            trace.outcome = "ok" if call.outcome == "ok" else "aborted" if call.error_class == "aborted" else "failed"
+        return Attempt(
+            session=trace.session,
+            time=call.time,
+            runtime=trace.runtime,
+            id=f"{trace.id}-{call.span}",
+            turn=trace.id,
+            agent=call.agent or trace.agent,
+            origin="span",
+            traceparent=trace.traceparent(call.span),
+            model=self._names.of(trace.runtime, call),
+            outcome=call.outcome,
+            profile=call.profile,
+            error_class=call.error_class,
+            status=call.status,
+            wait=call.wait,
+            duration_ms=round((call.time - call.start) * 1000, 3),
+        )
+
+    def _note_waiting(self, key: str, trace: Trace, now: float) -> None:
+        """The table is in the order in which traces began to wait."""
+        if not trace.held:
+            self.waiting.drop(key)
+        elif trace.held_since is None:
+            trace.held_since = now
+            self.waiting.put(key, trace)
+        else:
+            self.waiting.touch(key)
+
+
+def _lacks_session(trace: Trace) -> bool:
+    return (
+        not (trace.session or trace.root)
+        and len(trace.held) < _MANY_FACTS
+        and sum(isinstance(fact, Call) and fact.outcome == "failed" for fact in trace.held) < _MANY_FAILURES
+    )
+
+
+def _lacks_outer(trace: Trace, last: Fact) -> bool:
+    """Only a trace's last call can: the span around any other would have ended, and come, before the next."""
+    return isinstance(last, Call) and last.terse and not last.counted and trace.root in ("", last.span)
+
+
+def _in_turn(event: Event, trace: Trace) -> Event:
+    return replace(event, session=trace.session, runtime=trace.runtime, turn=trace.id, agent=trace.agent, origin="span")
