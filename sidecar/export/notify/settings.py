@@ -70,7 +70,7 @@ class AlertmanagerSettings(_Target, frozen=True, tag="alertmanager"):
 
     url: PublicUrl | Secret
     token: Secret | None = None
-    labels: Annotated[dict[str, str], Meta(max_length=20)] = {}  # noqa: RUF012
+    labels: Annotated[dict[str, str], Meta(max_length=20)] = {}
 
     def __post_init__(self) -> None:
         for name in self.labels:
@@ -86,7 +86,7 @@ TargetSettings = WebhookSettings | SlackSettings | DiscordSettings | TelegramSet
 class NotifySettings(Record, frozen=True, forbid_unknown_fields=True):
     """Who hears of incidents, and when."""
 
-    targets: Annotated[dict[TargetName, TargetSettings], Meta(max_length=MAX_TARGETS)] = {}  # noqa: RUF012
+    targets: Annotated[dict[TargetName, TargetSettings], Meta(max_length=MAX_TARGETS)] = {}
     kinds: tuple[Kind, ...] = get_args(Kind)
     group_wait: Duration = "5s"
     quiet_for: Duration = "2m"

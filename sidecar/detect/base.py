@@ -1,0 +1,140 @@
+"""What a detector is: a little state that is shown one session's events in the order of their time."""
+
+from enum import Enum
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from msgspec import Meta, Struct, field
+
+from sidecar.detect.trail import Trail
+from sidecar.engine.settings import EngineRules, Settings
+from sidecar.model.durations import Duration, seconds
+from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Event, Origin, TurnOutcome
+from sidecar.model.incidents import ActionKind, Ending, Kind
+from sidecar.model.routes import Route
+
+SESSION_MEMORY = 48 * 3600.0
+TURN_SILENCE = 120.0
+MAX_TRACKED = 64  # routes or models that one detector keeps apart
+
+Count = Annotated[int, Meta(ge=1, le=10_000)]
+Signal = Literal["ok", "failed", "skipped", "switch", "tool", "turn_end"]
+
+
+class DetectorSettings(Settings, frozen=True):
+    mode: Literal["off", "report", "act"]
+    action: ActionKind
+    threshold: Count
+    window: Duration
+    block_for: Duration = "10m"
+
+    def __post_init__(self) -> None:
+        if not 0 < seconds(self.window) <= SESSION_MEMORY:
+            raise ValueError(f"`window` must be above zero and at most 48h, a session's memory, but is {self.window}")
+
+
+class TurnView(Struct, kw_only=True, omit_defaults=True):
+    """What all detectors may know of a turn, up to and including the event that they are shown."""
+
+    id: str
+    first: float
+    last: float
+    agent: str | None = None
+    origin: Origin = "hook"  # stays `engine` once the engine has driven it
+    guessed: bool = False
+    opened_with: str | None = None  # the first model that it called, skipped or fell back from
+    called: int = 0
+    answered: bool = False
+    error_class: ErrorClass | None = None  # of its latest failure or skip
+    steered: bool = False  # a user or the breaker chose its model
+    saw_default: bool = False
+    outcome: TurnOutcome | None = None
+    judged: bool = False
+    faults: tuple[Kind, ...] = ()
+    trail: Trail = field(default_factory=Trail)  # since its last success
+
+
+class StatedWait(Struct, array_like=True, gc=False):
+    route: Route
+    first_stated: float
+    stated: float
+    until: float
+    turn: str
+
+
+class Scene(NamedTuple):
+    turn: TurnView
+    waits: list[StatedWait]  # as they stood before the event
+    rules: EngineRules
+
+    @property
+    def chain(self) -> tuple[str, ...]:
+        return self.rules.plan(self.turn.agent).chain
+
+    def is_waiting(self, model: str, time: float) -> bool:
+        return any(wait.route.model == model and wait.until > time for wait in self.waits)
+
+
+class Evidence(Struct, kw_only=True, omit_defaults=True):
+    """A detector's word that its fault shows, now."""
+
+    subject: str  # the model or tool at the heart of it
+    count: int  # in the detector's own unit
+    began: float  # when this round of the fault started: only one that began after a pin tells against it
+    error_class: ErrorClass | None = None
+    other: str | None = None  # a second model that the cause names
+    until: float | None = None  # the end of a stated wait
+    trail: Trail | None = None  # none stands for the turn's own
+
+
+class Over(Enum):
+    """A detector's word that it has nothing left to remember."""
+
+    FORGET = "an open incident stays open"
+    RECOVERED = "an open incident has ended"
+    MISTAKEN = "an open incident was none"
+
+
+Word = Evidence | Over | None
+
+
+class Finding(Struct, kw_only=True, omit_defaults=True):
+    """An incident as the events alone tell it, without an id or actions."""
+
+    kind: Kind
+    evidence: Evidence
+    trail: Trail
+    turns: list[str]
+    turn: str | None  # the latest of them, unless it was guessed
+    agent: str | None
+    origin: Origin
+    last: float
+    actionable: bool
+    outlives_other_turns: bool = False
+    ending: Ending | None = None
+    ended: float | None = None
+
+
+class Detector(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
+    """Made when an event in `wakes_on` comes, and shown every event until it is `Over` or its window passes."""
+
+    kind: ClassVar[Kind]
+    settings: ClassVar[type[DetectorSettings]]
+    wakes_on: ClassVar[tuple[Signal, ...]]
+    per_turn: ClassVar[bool] = False  # one for each turn, in place of one for the session
+    ends_with_answer: ClassVar[bool] = False
+    explains: ClassVar[tuple[Kind, ...]] = ()  # kinds that are only symptoms of this one in the same turn
+
+    woken: float = 0
+
+    def see(self, event: Event, scene: Scene, settings: Any) -> Word:
+        raise NotImplementedError
+
+    def judge(self, scene: Scene, settings: Any) -> Word:
+        """Shown each turn once, when it seems to be over."""
+        return None
+
+    @staticmethod
+    def describe(finding: Finding) -> tuple[str, str]:
+        """The cause in one sentence, and the lasting cure."""
+        raise NotImplementedError

@@ -1,0 +1,57 @@
+"""Turn after turn ends with every candidate skipped and none called."""
+
+from typing import ClassVar, Literal
+
+from msgspec import field
+
+from sidecar.detect.base import Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
+from sidecar.detect.trail import Trail
+from sidecar.detect.wording import because, listed
+from sidecar.model.events import Attempt, Event, TurnEnd
+
+
+class CooldownLockoutSettings(DetectorSettings, frozen=True, kw_only=True):
+    action: Literal["block"]
+
+
+class CooldownLockout(Detector, tag=True):
+    kind: ClassVar = "cooldown_lockout"
+    settings: ClassVar = CooldownLockoutSettings
+    wakes_on: ClassVar = ("skipped",)
+
+    turns: int = 0
+    trail: Trail = field(default_factory=Trail)
+
+    def see(self, event: Event, scene: Scene, settings: CooldownLockoutSettings) -> Word:
+        if isinstance(event, Attempt) and event.outcome != "skipped":
+            return Over.RECOVERED
+        return Over.RECOVERED if isinstance(event, TurnEnd) and event.outcome == "ok" else None
+
+    def judge(self, scene: Scene, settings: CooldownLockoutSettings) -> Word:
+        turn = scene.turn
+        skipped = turn.trail.subjects("skipped")
+        if turn.called or not skipped or turn.outcome == "aborted":
+            return None
+        # Without a word on how it ended, a turn that skipped only part of its chain may have been answered unseen.
+        if turn.outcome is None and set(skipped) < set(scene.chain):
+            return None
+        if any(scene.is_waiting(model, turn.last) for model in skipped):
+            return None
+        self.turns += 1
+        self.trail.absorb(turn.trail)
+        if self.turns < settings.threshold:
+            return None
+        return Evidence(
+            subject=skipped[0], count=self.turns, began=turn.first, error_class=turn.error_class, trail=self.trail
+        )
+
+    @staticmethod
+    def describe(finding: Finding) -> tuple[str, str]:
+        found, models = finding.evidence, listed(finding.trail.subjects("skipped"))
+        return (
+            f"{found.count:,} turns in a row called no model: the runtime skipped {models} as cooling down"
+            f"{because(found.error_class)}, though no provider had asked for a wait.",
+            "If the provider works again, clear the cooldowns"
+            + (" with `sidecar cooldown clear`." if finding.origin == "engine" else " that the runtime has stored.")
+            + " For good, let a turn with nothing left probe a cooling route, and add a fallback from another provider.",
+        )

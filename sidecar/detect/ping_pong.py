@@ -1,0 +1,132 @@
+"""A turn keeps coming back to a model that it had left."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from sidecar.detect.base import MAX_TRACKED, Count, Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
+from sidecar.detect.wording import because, from_gateway, listed, times
+from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Attempt, Event, Switch
+from sidecar.model.routes import Route
+
+
+class PingPongSettings(DetectorSettings, frozen=True, kw_only=True):
+    action: Literal["pin", "stop", "block"]
+    pull_backs: Count
+
+
+class _Visits(Struct, array_like=True, gc=False):
+    route: Route
+    called: bool = False
+    returns: int = 0
+    may_return_at: float | None = None  # coming back once, after the wait that the provider stated, is no loop
+    waited: bool = False
+
+
+class PingPong(Detector, tag=True):
+    kind: ClassVar = "ping_pong"
+    settings: ClassVar = PingPongSettings
+    wakes_on: ClassVar = ("failed", "skipped", "switch")
+    per_turn: ClassVar = True
+    ends_with_answer: ClassVar = True
+    explains: ClassVar = ("retry_storm", "wait_ignored", "repeated_failure", "cooldown_lockout", "sticky_fallback")
+
+    at: str | None = None
+    arriving: bool = False  # `at` was chosen as a fallback, and the attempt that follows decides if that is a return
+    visits: list[_Visits] = []
+    left: list[str] = []
+    sent_back: dict[str, int] = {}  # how often a switch, not an attempt, led back to each model
+    defaults: list[tuple[str, str]] = []
+    round_began: float | None = None
+    error_class: ErrorClass | None = None
+
+    def see(self, event: Event, scene: Scene, settings: PingPongSettings) -> Word:
+        if isinstance(event, Attempt):
+            return Over.FORGET if event.outcome == "ok" else self._on_attempt(event, settings)
+        if isinstance(event, Switch) and event.source == "user":
+            return Over.FORGET
+        if isinstance(event, Switch) and event.old != event.new:
+            return self._on_switch(event, settings)
+        return None
+
+    def _on_attempt(self, attempt: Attempt, settings: PingPongSettings) -> Word:
+        came = self.arriving or self.at != attempt.model
+        if self.at != attempt.model:
+            self._leave(self.at)
+        self.at, self.arriving = attempt.model, False
+        self.round_began = self.round_began or attempt.started
+        self.error_class = self.error_class or attempt.error_class
+        called = attempt.outcome == "failed"
+        visits = next((visits for visits in self.visits if visits.route == attempt.route), None)
+        returned = False
+        if visits is None:
+            visits = _Visits(attempt.route)
+            self.visits = [*self.visits[-MAX_TRACKED:], visits]
+        elif came and (visits.called or not called):
+            if not visits.waited and visits.may_return_at and attempt.time >= visits.may_return_at:
+                visits.waited = True
+            else:
+                visits.returns, returned = visits.returns + 1, True
+        visits.called |= called
+        visits.may_return_at = attempt.time + attempt.wait if attempt.wait else None
+        returns = visits.returns + self.sent_back.get(attempt.model, 0)
+        return self._evidence(attempt.model, returns, attempt.time) if returned and returns >= settings.threshold else None
+
+    def _on_switch(self, switch: Switch, settings: PingPongSettings) -> Word:
+        was_left = switch.new in self.left or any(visits.route.model == switch.new for visits in self.visits)
+        passed_through = self.arriving and self.at == switch.old and switch.old in self.left
+        self.at, self.arriving = switch.new, switch.source == "fallback"
+        self.round_began = self.round_began or switch.time
+        if switch.source == "breaker":
+            return None
+        if switch.source == "default":
+            # A log may hold nothing but the switch lines, and then their repeat is the evidence.
+            repeated = (switch.old, switch.new) in self.defaults
+            if not repeated:
+                self.defaults = [*self.defaults[-MAX_TRACKED:], (switch.old, switch.new)]
+            return self._count(switch.new, settings.pull_backs, switch) if was_left or repeated else None
+        self._leave(switch.old)
+        if switch.source == "unknown":
+            return self._count(switch.new, settings.threshold, switch) if was_left else None
+        return self._count(switch.old, settings.threshold, switch) if passed_through and not self.visits else None
+
+    def _count(self, model: str, needed: int, switch: Switch) -> Word:
+        if model in self.sent_back or len(self.sent_back) < MAX_TRACKED:
+            self.sent_back[model] = self.sent_back.get(model, 0) + 1
+        returns = self.sent_back.get(model, 0)
+        if switch.source != "default":
+            returns += max((visits.returns for visits in self.visits if visits.route.model == model), default=0)
+        return self._evidence(model, returns, switch.time) if returns >= needed else None
+
+    def _leave(self, model: str | None) -> None:
+        if model and model not in self.left:
+            self.left = [*self.left[-MAX_TRACKED:], model]
+
+    def _evidence(self, model: str, returns: int, time: float) -> Evidence:
+        began, self.round_began = self.round_began or time, None
+        return Evidence(subject=model, count=returns, began=began, error_class=self.error_class)
+
+    @staticmethod
+    def describe(finding: Finding) -> tuple[str, str]:
+        trail, why = finding.trail, because(finding.evidence.error_class)
+        pull_back = next((mark for mark in trail.marks if mark.kind == "pulled_back"), None)
+        if pull_back is None:
+            return (
+                f"The turn went round {listed(trail.models)} again and again, although they had already failed{why}.",
+                "Let a turn enter each candidate once, under one attempt budget that no retry layer resets.",
+            )
+        fallback, primary = pull_back.subject, pull_back.detail
+        trouble = "failed" if trail.count("failed", model=primary) else "was unavailable"
+        chosen = max(trail.count("chosen", model=fallback), trail.count("pulled_back", model=fallback))
+        cause = (
+            f"{primary} {trouble}{why}, and the runtime took its default for a model switch and kept going back to it: "
+            f"the fallback {fallback} was chosen {times(chosen)} and called "
+            f"{times(trail.count('failed', 'answered', model=fallback))}."
+        )
+        if from_gateway(finding):
+            return cause, (
+                "Upgrade OpenClaw (2026.4.29 does not have this loop), or run `sidecar openclaw install`, "
+                "whose plugin keeps it from starting."
+            )
+        return cause, "Let only a user's request count as a model switch: a default must never cancel a fallback."

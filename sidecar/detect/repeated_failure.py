@@ -1,0 +1,56 @@
+"""Turn after turn of one session fails outright, for the same reason."""
+
+from typing import ClassVar, Literal
+
+from msgspec import field
+
+from sidecar.detect.base import TURN_SILENCE, Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
+from sidecar.detect.trail import Trail
+from sidecar.detect.wording import because, cure_for, listed
+from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Attempt, Event, TurnEnd
+
+
+class RepeatedFailureSettings(DetectorSettings, frozen=True, kw_only=True):
+    action: Literal["block", "pin"]
+
+
+class RepeatedFailure(Detector, tag=True):
+    kind: ClassVar = "repeated_failure"
+    settings: ClassVar = RepeatedFailureSettings
+    wakes_on: ClassVar = ("failed",)
+
+    error_class: ErrorClass | None = None
+    turns: int = 0
+    trail: Trail = field(default_factory=Trail)
+
+    def see(self, event: Event, scene: Scene, settings: RepeatedFailureSettings) -> Word:
+        if not isinstance(event, Attempt | TurnEnd) or event.outcome != "ok":
+            return None
+        # Turns that run side by side look like failed ones until their fallbacks answer.
+        side_by_side = scene.turn.judged and self.turns and event.time - self.trail.first < TURN_SILENCE
+        return Over.MISTAKEN if side_by_side else Over.RECOVERED
+
+    def judge(self, scene: Scene, settings: RepeatedFailureSettings) -> Word:
+        turn = scene.turn
+        failed = turn.trail.subjects("failed")
+        if not failed or turn.answered or "aborted" in (turn.outcome, turn.error_class):
+            return None
+        if turn.error_class != self.error_class and self.turns < settings.threshold:
+            self.error_class, self.turns, self.trail = turn.error_class, 0, Trail()
+        self.turns += 1
+        self.trail.absorb(turn.trail)
+        if self.turns < settings.threshold:
+            return None
+        return Evidence(
+            subject=failed[-1], count=self.turns, began=turn.first, error_class=self.error_class, trail=self.trail
+        )
+
+    @staticmethod
+    def describe(finding: Finding) -> tuple[str, str]:
+        found = finding.evidence
+        return (
+            f"{found.count:,} turns in a row got no answer: {listed(finding.trail.subjects('failed'))} "
+            f"kept failing{because(found.error_class)}.",
+            f"{cure_for(found.error_class, found.subject)}.",
+        )

@@ -1,0 +1,94 @@
+"""What happened over a stretch of time, with repeats folded, so that its size does not grow with a loop."""
+
+from msgspec import Struct
+
+from sidecar.model.base import to_datetime
+from sidecar.model.events import Attempt, Event, Switch, ToolCall
+from sidecar.model.incidents import Step, StepKind
+
+MAX_MARKS = 96
+
+_OUTCOMES: dict[str, StepKind] = {"ok": "answered", "failed": "failed", "skipped": "skipped"}
+
+
+class Mark(Struct, array_like=True, gc=False):
+    kind: StepKind
+    subject: str
+    detail: str | None
+    count: int
+    first: float
+    last: float
+
+
+class Trail(Struct, array_like=True):
+    marks: list[Mark] = []
+    attempts: int = 0
+    given_up: dict[str, float] = {}  # when the runtime last gave each model up
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Attempt):
+            self.attempts += 1
+            self._mark(_OUTCOMES[event.outcome], event.model, event.error_class, event.time)
+            if event.outcome != "ok" and event.final and event.error_class != "aborted":
+                self._give_up(event.model, event.time)
+        elif isinstance(event, ToolCall):
+            self._mark("tool", event.name, None, event.time)
+        elif isinstance(event, Switch) and event.source == "fallback":
+            self._mark("chosen", event.new, event.old, event.time)
+            if self.count("failed", model=event.old):
+                self._give_up(event.old, event.time)
+        elif isinstance(event, Switch):
+            self._mark("pulled_back" if event.source == "default" else "switched", event.old, event.new, event.time)
+
+    def absorb(self, other: "Trail") -> "Trail":
+        self.attempts += other.attempts
+        for mark in other.marks:
+            self._mark(mark.kind, mark.subject, mark.detail, mark.last, mark.count, mark.first)
+        for model, time in other.given_up.items():
+            self._give_up(model, time)
+        return self
+
+    @property
+    def first(self) -> float:
+        return min(mark.first for mark in self.marks)
+
+    @property
+    def models(self) -> list[str]:
+        """In the order that they came up."""
+        names: list[str | None] = []
+        for mark in self.marks:
+            if mark.kind == "chosen":
+                names += [mark.detail, mark.subject]
+            elif mark.kind in ("pulled_back", "switched"):
+                names += [mark.subject, mark.detail]
+            elif mark.kind != "tool":
+                names.append(mark.subject)
+        return list(dict.fromkeys(filter(None, names)))
+
+    def count(self, *kinds: StepKind, model: str | None = None) -> int:
+        return sum(mark.count for mark in self.marks if mark.kind in kinds and model in (None, mark.subject))
+
+    def subjects(self, *kinds: StepKind) -> list[str]:
+        return list(dict.fromkeys(mark.subject for mark in self.marks if mark.kind in kinds))
+
+    def steps(self) -> list[Step]:
+        return [
+            Step(mark.kind, mark.subject, mark.detail, mark.count, to_datetime(mark.first), to_datetime(mark.last))
+            for mark in self.marks
+        ]
+
+    def _mark(
+        self, kind: StepKind, subject: str, detail: str | None, time: float, count: int = 1, first: float | None = None
+    ) -> None:
+        first = time if first is None else first
+        for mark in self.marks:
+            if mark.kind == kind and mark.subject == subject and mark.detail == detail:
+                mark.count += count
+                mark.first, mark.last = min(mark.first, first), max(mark.last, time)
+                return
+        if len(self.marks) < MAX_MARKS:
+            self.marks.append(Mark(kind, subject, detail, count, first, time))
+
+    def _give_up(self, model: str, time: float) -> None:
+        if model in self.given_up or len(self.given_up) < MAX_MARKS:
+            self.given_up[model] = max(time, self.given_up.get(model, time))

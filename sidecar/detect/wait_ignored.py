@@ -1,0 +1,76 @@
+"""A route is called again before the wait that its provider stated has ended."""
+
+from typing import ClassVar, Literal
+
+from msgspec import field
+
+from sidecar.detect.base import Detector, DetectorSettings, Evidence, Finding, Over, Scene, StatedWait, Word
+from sidecar.detect.trail import Trail
+from sidecar.detect.wording import because, times
+from sidecar.engine.health import BINDING_LIMIT
+from sidecar.model.events import Attempt, Event
+from sidecar.model.routes import Route
+
+_ROUNDING = 0.25
+_IN_FLIGHT = 2.0  # how long a call of unknown length is taken to have been under way
+
+
+class WaitIgnoredSettings(DetectorSettings, frozen=True, kw_only=True):
+    action: Literal["pin", "block"]
+
+
+class WaitIgnored(Detector, tag=True):
+    kind: ClassVar = "wait_ignored"
+    settings: ClassVar = WaitIgnoredSettings
+    wakes_on: ClassVar = ("failed",)
+    explains: ClassVar = ("repeated_failure",)
+
+    route: Route | None = None  # the first whose wait was ignored
+    calls: int = 0
+    trail: Trail = field(default_factory=Trail)
+
+    def see(self, event: Event, scene: Scene, settings: WaitIgnoredSettings) -> Word:
+        if not isinstance(event, Attempt) or event.outcome == "skipped":
+            return None
+        if event.origin == "engine" or not scene.waits:
+            return Over.RECOVERED
+        wait = next((wait for wait in scene.waits if wait.route == event.route), None)
+        if wait is None or event.started >= min(wait.until, wait.stated + BINDING_LIMIT) - _ROUNDING:
+            return Over.RECOVERED if event.route == self.route else None
+        if _was_in_flight(event, wait, scene) or (self.route not in (None, event.route) and self._is_bound(scene, event)):
+            return None
+        if self.route != event.route:
+            self.route, self.calls, self.trail = event.route, 0, Trail()
+        self.calls += 1
+        if event.outcome == "ok":
+            return Over.RECOVERED
+        self.trail.add(event)
+        if self.calls < settings.threshold:
+            return None
+        return Evidence(
+            subject=event.model,
+            count=self.calls,
+            began=event.started,
+            error_class=event.error_class,
+            until=max(wait.until, event.time + (event.wait or 0)),
+            trail=self.trail,
+        )
+
+    def _is_bound(self, scene: Scene, event: Attempt) -> bool:
+        return any(wait.route == self.route and wait.until > event.time for wait in scene.waits)
+
+    @staticmethod
+    def describe(finding: Finding) -> tuple[str, str]:
+        found = finding.evidence
+        return (
+            f"{found.subject} asked for a wait{because(found.error_class)}, and was called {times(found.count)} "
+            "before that wait had ended.",
+            "Have the runtime remember a stated wait across turns, and use the fallback until it ends. "
+            "Early calls can make the provider's limit last longer.",
+        )
+
+
+def _was_in_flight(call: Attempt, wait: StatedWait, scene: Scene) -> bool:
+    if call.duration_ms is not None:
+        return call.started < wait.first_stated - 0.001
+    return scene.turn.id != wait.turn and call.time - wait.first_stated < _IN_FLIGHT

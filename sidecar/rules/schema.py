@@ -1,0 +1,62 @@
+"""The whole of the rules, joined from the settings types that live beside the code that reads them."""
+
+from msgspec import field
+
+from sidecar.detect.registry import Detectors, DetectRules
+from sidecar.engine.classify import ErrorPattern
+from sidecar.engine.settings import AgentPlan, ClassPolicy, EngineRules, Failover, ModelChoice, Profiles, Settings
+from sidecar.export.notify.settings import NotifySettings
+from sidecar.model.base import Name
+from sidecar.model.errors import ErrorClass
+
+
+class AgentDefaults(Settings, frozen=True):
+    model: ModelChoice = field(default_factory=ModelChoice)
+
+
+class Agent(Settings, frozen=True, omit_defaults=True):
+    id: Name
+    model: ModelChoice = field(default_factory=ModelChoice)
+    detectors: Detectors | None = None
+
+
+class Agents(Settings, frozen=True):
+    defaults: AgentDefaults
+    list: tuple[Agent, ...]
+
+
+class Auth(Settings, frozen=True):
+    order: dict[str, Profiles]
+
+
+class Rules(Settings, frozen=True):
+    agents: Agents
+    auth: Auth
+    failover: Failover
+    error_classes: dict[ErrorClass, ClassPolicy]
+    error_patterns: tuple[ErrorPattern, ...]
+    detectors: Detectors
+    notify: NotifySettings
+
+    def for_engine(self, version: int = 1) -> EngineRules:
+        default = self.agents.defaults.model
+        return EngineRules(
+            version=version,
+            default_plan=_plan(default, default),
+            plans={agent.id: _plan(agent.model, default) for agent in self.agents.list},
+            profiles=self.auth.order,
+            failover=self.failover,
+            classes=self.error_classes,
+            patterns=self.error_patterns,
+        )
+
+    def for_detectors(self, version: int = 1) -> DetectRules:
+        own = {agent.id: agent.detectors for agent in self.agents.list if agent.detectors}
+        return DetectRules(self.for_engine(version), self.detectors, own)
+
+
+def _plan(own: ModelChoice, default: ModelChoice) -> AgentPlan:
+    primary = own.primary or default.primary
+    fallbacks = default.fallbacks if own.fallbacks is None else own.fallbacks
+    chain = tuple(dict.fromkeys((primary, *(fallbacks or ())))) if primary else ()
+    return AgentPlan(chain, own.fallback_persistence or default.fallback_persistence)
