@@ -1,8 +1,8 @@
 """An export request's body to its spans and log records."""
 
 import codecs
-from collections.abc import Iterator
-from typing import Any, get_args
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -10,6 +10,8 @@ from sidecar.ingest.otlp.json import Json
 from sidecar.ingest.otlp.protobuf import Protobuf
 from sidecar.ingest.otlp.records import LogRecord, Signal, Source, Span, plain, text
 from sidecar.model.base import MAX_NAME_LENGTH, InputError
+
+T = TypeVar("T")
 
 OWN_SCOPE = "failover-sidecar"
 OWN_RESOURCE_MARK = "sidecar.export"
@@ -34,41 +36,45 @@ class Export:
 
     def span_steps(self) -> Iterator[Span | None]:
         """The spans, with None for other work done, so that a caller can pause however little is worth reading."""
-        parse, errors = self._body.span, self._body.errors
-        for source, records in self._sources("traces"):
-            yield None
-            for record in records:
-                try:
-                    span = parse(record, source)
-                except errors as error:
-                    yield self._reject(f"a span cannot be decoded: {error}")
-                    continue
-                if len(span.trace_id) != 16 or span.trace_id == _NO_TRACE:
-                    yield self._reject("a trace id must be 16 bytes (32 hex digits), not all zero")
-                elif len(span.span_id) != 8 or span.span_id == _NO_SPAN:
-                    yield self._reject("a span id must be 8 bytes (16 hex digits), not all zero")
-                elif not (0 <= span.start < _END_OF_TIME and 0 <= span.end < _END_OF_TIME and span.start + span.end):
-                    yield self._reject("a span needs its start and end in nanoseconds since 1970")
-                else:
-                    yield span
+        return self._steps("traces", "span", self._span)
 
     def log_steps(self) -> Iterator[LogRecord | None]:
-        """As `span_steps`, for log records."""
-        for source, records in self._sources("logs"):
+        return self._steps("logs", "log record", self._log)
+
+    def _steps(self, signal: Signal, noun: str, parse: Callable[[Any, Source], T]) -> Iterator[T | None]:
+        for source, records in self._sources(signal):
             yield None
             for record in records:
                 try:
-                    time, body, attributes = self._body.log(record)
-                    content = body.string_value or plain(body) or ""
-                    values = {key: attributes[key].string_value or plain(attributes[key]) for key in attributes}
+                    parsed = parse(record, source)
                 except self._body.errors as error:
-                    yield self._reject(f"a log record cannot be decoded: {error}")
-                    continue
-                if not 0 <= time < _END_OF_TIME:
-                    yield self._reject("a log record's time must be in nanoseconds since 1970")
-                    continue
-                line = content if isinstance(content, str) else msgspec.json.encode(content).decode()
-                yield LogRecord(source.service, time / 1e9, line, values)
+                    parsed = None
+                    self.rejected += 1
+                    self.problem = self.problem or f"a {noun} cannot be read: {error}"[:200]
+                yield parsed
+
+    def _span(self, record: bytes, source: Source) -> Span:
+        span = self._body.span(record, source)
+        if len(span.trace_id) != 16 or span.trace_id == _NO_TRACE:
+            raise ValueError("its trace id must be 16 bytes (32 hex digits), not all zero")
+        if len(span.span_id) != 8 or span.span_id == _NO_SPAN:
+            raise ValueError("its span id must be 8 bytes (16 hex digits), not all zero")
+        if not (0 <= span.start < _END_OF_TIME and 0 <= span.end < _END_OF_TIME and span.start + span.end):
+            raise ValueError("it needs its start and end in nanoseconds since 1970")
+        if len(span.parent_id) != 8 or span.parent_id == _NO_SPAN:
+            span.parent_id = b""
+        if not 0 < span.start <= span.end:
+            span.start = span.end = span.end or span.start
+        return span
+
+    def _log(self, record: bytes, source: Source) -> LogRecord:
+        time, body, attributes = self._body.log(record)
+        if not 0 <= time < _END_OF_TIME:
+            raise ValueError("its time must be in nanoseconds since 1970")
+        content = body.string_value or plain(body) or ""
+        line = content if isinstance(content, str) else msgspec.json.encode(content).decode()
+        values = {key: attributes[key].string_value or plain(attributes[key]) for key in attributes}
+        return LogRecord(source.service, time / 1e9, line, values)
 
     def _sources(self, signal: Signal) -> Iterator[tuple[Source, Any]]:
         for resource, scope, records in self._body.scopes(signal):
@@ -77,10 +83,6 @@ class Export:
             instance = " ".join(text(resource, key) for key in ("service.instance.id", "host.name", "process.pid"))
             service = text(resource, "service.name")[:MAX_NAME_LENGTH] or None
             yield Source(service, instance[:MAX_NAME_LENGTH], scope[:MAX_NAME_LENGTH]), () if own else records
-
-    def _reject(self, problem: str) -> None:
-        self.rejected += 1
-        self.problem = self.problem or problem[:200]
 
 
 def decode(body: bytes, signal: Signal, *, json: bool = False) -> Export:

@@ -14,11 +14,11 @@ class _Message(Struct, rename="camel", gc=False):
 
 
 class _Array(_Message):
-    values: "list[_Value]" = []  # noqa: RUF012 (msgspec copies it)
+    values: "list[_Value]" = []
 
 
 class _Pairs(_Message):
-    values: "list[_Pair]" = []  # noqa: RUF012
+    values: "list[_Pair]" = []
 
 
 class _Value(_Message):

@@ -53,7 +53,7 @@ def asked_tools(reply: str, time: float) -> tuple[ToolCall, ...]:
 def _messages_of(content: str) -> list[Raw] | None:
     found = _request.decode(content)
     messages = found.messages or found.input if isinstance(found, _Request) else found
-    if messages and memoryview(messages[0])[:1] == b"[":  # LangChain sends a list of conversations
+    if messages and memoryview(messages[0])[0] == ord("["):  # LangChain sends a list of conversations
         return _messages.decode(messages[0])
     return messages
 

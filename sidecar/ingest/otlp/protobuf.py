@@ -73,7 +73,7 @@ _parse_request, _parse_span, _parse_log = _parsers("Request", "Span", "Log")
 
 
 class Protobuf:
-    errors: tuple[type[Exception], ...] = (DecodeError,)
+    errors: tuple[type[Exception], ...] = (DecodeError, ValueError)
 
     def __init__(self, body: bytes, signal: Signal | None) -> None:
         self._request, self._signal = _parse_request(body), signal

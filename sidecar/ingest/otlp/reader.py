@@ -38,7 +38,7 @@ class Trace(Struct, omit_defaults=True, gc=False):
     session: str = ""
     session_rank: int = len(SESSION_KEYS)  # only the keys before this one may still name the session
     agent: str | None = None
-    held: list[Fact] = []  # noqa: RUF012 (msgspec copies it)
+    held: list[Fact] = []
     held_since: float | None = None
     root: str = ""
     root_end: float = 0
@@ -91,7 +91,7 @@ class SpanReader:
             if SESSION_KEYS[rank] in span.attributes and (session := text(span.attributes, SESSION_KEYS[rank])):
                 trace.session, trace.session_rank = session[:MAX_NAME_LENGTH], rank
                 break
-        if not span.parent_id.strip(b"\0"):
+        if not span.parent_id:
             trace.root, trace.root_end = span.span_id.hex(), span.end / 1e9
         for index, fact in enumerate(facts):
             if isinstance(fact, Call):
@@ -148,8 +148,7 @@ class SpanReader:
         call.process = f"{trace.runtime} {span.source.instance}"
         call.tellers = call.tellers or (span.source.scope,)
         call.trace, call.span, call.parent = trace.id, span.span_id.hex(), span.parent_id.hex()
-        call.time = max(span.start, span.end) / 1e9
-        call.start = span.start / 1e9 or call.time
+        call.start, call.time = span.start / 1e9, span.end / 1e9
         if call.agent:
             call.agent = call.agent[:MAX_NAME_LENGTH]
             trace.agent = trace.agent or call.agent

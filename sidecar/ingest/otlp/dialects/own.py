@@ -1,17 +1,17 @@
 """The sidecar's own attributes, by which a runtime says what no convention can: above all, who asked for a switch."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from sidecar.ingest.otlp.facts import Call, Fact, error_of
 from sidecar.ingest.otlp.records import Attributes, Span, text
 from sidecar.model.base import MAX_NAME_LENGTH
 from sidecar.model.errors import ErrorClass
-from sidecar.model.events import Outcome, Switch, ToolCall, TurnEnd, TurnOutcome
+from sidecar.model.events import Outcome, Switch, SwitchSource, ToolCall, TurnEnd, TurnOutcome
 
 MAX_EVENTS_IN_SPAN = 1000
 
-_SOURCES = ("user", "fallback", "default")
+_RuntimeSource = Literal["user", "fallback", "default"]
 
 
 def read(span: Span) -> Sequence[Fact] | None:
@@ -44,7 +44,7 @@ def _attempt(span: Span) -> Call:
     provider, slash, name = text(attributes, "sidecar.attempt.model").partition("/")
     error_class = _one_of(attributes, "sidecar.attempt.error_class", ErrorClass)
     failed = span.failed or error_class or "error.type" in attributes
-    outcome = _one_of(attributes, "sidecar.attempt.outcome", Outcome) or ("failed" if failed else "ok")
+    outcome: Outcome = _one_of(attributes, "sidecar.attempt.outcome", Outcome) or ("failed" if failed else "ok")
     return Call(
         provider=provider if slash else "",
         name=name or provider or "unknown",
@@ -58,8 +58,7 @@ def _attempt(span: Span) -> Call:
 
 def _switch(attributes: Attributes, time: int) -> list[Switch]:
     old, new = _name(attributes, "sidecar.switch.from"), _name(attributes, "sidecar.switch.to")
-    given: Any = text(attributes, "sidecar.switch.source")
-    source = given if given in _SOURCES else "unknown"
+    source: SwitchSource = _one_of(attributes, "sidecar.switch.source", _RuntimeSource) or "unknown"
     return [Switch(session="", time=time / 1e9, old=old, new=new, source=source)] if old and new else []
 
 

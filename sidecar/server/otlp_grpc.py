@@ -1,0 +1,81 @@
+"""OTLP/gRPC. Imported only when it is asked for: the library is large."""
+
+from collections.abc import Callable
+from functools import partial
+
+import grpc
+from google.rpc import code_pb2, error_details_pb2, status_pb2
+
+from sidecar.ingest.otlp.records import Signal
+from sidecar.model.base import InputError
+from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver, reply_to
+
+MAX_CALLS = 16  # gRPC reads a whole message before the receiver can refuse it
+
+_SERVICES: dict[Signal, str] = {
+    "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
+    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
+}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_BODY),
+    ("grpc.max_concurrent_streams", MAX_CALLS),
+    ("grpc.so_reuseport", 0),  # or a second daemon would share the port, and each would see half the spans
+]
+
+MaySend = Callable[[str | None], bool]
+"""Takes the Authorization header."""
+
+
+async def start(receiver: Receiver, address: str, may_send: MaySend) -> grpc.aio.Server:
+    server = grpc.aio.server(options=_OPTIONS)
+    for signal, service in _SERVICES.items():
+        # With no deserializer the message stays bytes, to be read in slices and forwarded as it came.
+        export: grpc.RpcMethodHandler[bytes, bytes]
+        export = grpc.unary_unary_rpc_method_handler(partial(_export, receiver, may_send, signal))
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": export})])
+    try:
+        server.add_insecure_port(address)
+    except RuntimeError:
+        raise InputError(
+            f"cannot listen for OTLP/gRPC on {address}: the port is in use, or the address is not ours"
+        ) from None
+    await server.start()
+    return server
+
+
+async def _export(
+    receiver: Receiver,
+    may_send: MaySend,
+    signal: Signal,
+    body: bytes,
+    context: "grpc.aio.ServicerContext[bytes, bytes]",
+) -> bytes:
+    metadata = context.invocation_metadata() or ()
+    headers = {name: value for name, value in metadata if isinstance(value, str) and not name.startswith("grpc-")}
+    if not may_send(headers.get("authorization")):
+        await context.abort(
+            grpc.StatusCode.UNAUTHENTICATED, "send the sidecar's token as `authorization: Bearer TOKEN`"
+        )
+    try:
+        with receiver.admit() as claim:
+            claim(len(body))
+            export = await receiver.take(signal, body, headers | {"content-type": "application/x-protobuf"})
+    except InputError as error:
+        receiver.requests[signal, "refused"] += 1
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+    except OverloadError as error:
+        receiver.requests[signal, "overloaded"] += 1
+        await context.abort(grpc.StatusCode.UNAVAILABLE, str(error), _retry_later(str(error)))
+    return reply_to(signal, export).SerializeToString()
+
+
+def _retry_later(message: str) -> tuple[tuple[str, bytes], ...]:
+    """Most SDKs look for the delay in the status's details; Python's looks for it under its own name."""
+    retry = error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_AFTER})
+    status = status_pb2.Status(code=code_pb2.UNAVAILABLE, message=message)
+    status.details.add().Pack(retry)
+    return ("grpc-status-details-bin", status.SerializeToString()), (
+        "google.rpc.retryinfo-bin",
+        retry.SerializeToString(),
+    )

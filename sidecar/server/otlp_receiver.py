@@ -1,0 +1,142 @@
+"""What the daemon does with an OTLP request, whether it came by HTTP or by gRPC."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsPartialSuccess, ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
+
+from sidecar.export.passthrough import Passthrough
+from sidecar.ingest.otlp.decode import Export, decode
+from sidecar.ingest.otlp.reader import SpanReader
+from sidecar.ingest.otlp.records import LogRecord, Signal
+from sidecar.model.errors import Classify
+from sidecar.model.events import Event
+from sidecar.model.table import Table
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MAX_BODY = 64 * 2**20  # after decompression
+MAX_PENDING_BYTES = 96 * 2**20
+MAX_PENDING_REQUESTS = 256
+RETRY_AFTER = 1  # seconds
+
+_SLICE = 0.0002  # seconds of work between two turns of the event loop
+_EVENTS_AT_ONCE = 16
+_TICK = 0.5
+
+
+class OverloadError(Exception):
+    """The sender is to try again."""
+
+
+class Hub(Protocol):
+    def keep(self, name: str, table: Table[Any, Any], /) -> object: ...
+
+    def ingest(self, events: list[Event], /) -> Awaitable[object]: ...
+
+
+class Receiver:
+    def __init__(
+        self,
+        hub: Hub,
+        classify: Classify,
+        take_logs: Callable[[Iterable[LogRecord]], Awaitable[None]],
+        passthrough: Passthrough | None = None,
+    ) -> None:
+        self._hub, self._take_logs, self.passthrough = hub, take_logs, passthrough
+        self._reader = SpanReader(classify)
+        hub.keep("otlp.waiting", self._reader.waiting)
+        self._reader.resume()
+        self._reading = asyncio.Lock()
+        self.pending_bytes = self.pending_requests = 0
+        self.requests: Counter[tuple[Signal, str]] = Counter()  # by signal and result
+        self.rejected: Counter[Signal] = Counter()  # records
+
+    @contextmanager
+    def admit(self) -> Iterator[Callable[[int], None]]:
+        """Holds a request's place. The function claims room for more of its body."""
+        claimed = 0
+
+        def claim(size: int) -> None:
+            nonlocal claimed
+            if self.pending_bytes + size > MAX_PENDING_BYTES or self.pending_requests > MAX_PENDING_REQUESTS:
+                raise OverloadError("the sidecar has too many OTLP requests in hand; try again")
+            self.pending_bytes += size
+            claimed += size
+
+        self.pending_requests += 1
+        try:
+            claim(0)
+            yield claim
+        finally:
+            self.pending_requests -= 1
+            self.pending_bytes -= claimed
+
+    async def take(self, signal: Signal, body: bytes, headers: Mapping[str, str], *, json: bool = False) -> Export:
+        """Returns once what the request told is stored. The export then knows which records were rejected."""
+        export = decode(body, signal, json=json)
+        # Half a batch would be taken for a resend when it comes again, so a sender that hangs up does not stop this.
+        await asyncio.shield(self._take(signal, export))
+        if self.passthrough is not None and body:
+            self.passthrough.offer(signal, body, headers)
+        self.requests[signal, "accepted"] += 1
+        self.rejected[signal] += export.rejected
+        return export
+
+    async def run(self) -> None:
+        """Hands over the events that have waited long enough for a later batch."""
+        while True:
+            await asyncio.sleep(_TICK)
+            if self._reader.waiting.rows:
+                try:
+                    await self._take_spans(())
+                except Exception:
+                    log.exception("Could not take in held spans")
+
+    async def _take(self, signal: Signal, export: Export) -> None:
+        if signal == "traces":
+            await self._take_spans(export.span_steps())
+        elif signal == "logs":
+            records: list[LogRecord] = []
+            await _in_slices(export.log_steps(), records.append)
+            await self._take_logs(records)
+
+    async def _take_spans(self, steps: Iterable[Any]) -> None:
+        async with self._reading:
+            await _in_slices(steps, self._reader.add)
+            events: list[Event] = []
+            await _in_slices(self._reader.settle(time.time()), events.append)
+            await self._hub.ingest(events)
+
+
+def reply_to(signal: Signal, export: Export) -> Message:
+    """Without a partial success, the three signals' replies are all the empty message."""
+    if not export.rejected:
+        return ExportTraceServiceResponse()
+    if signal == "logs":
+        logs = ExportLogsPartialSuccess(rejected_log_records=export.rejected, error_message=export.problem)
+        return ExportLogsServiceResponse(partial_success=logs)
+    spans = ExportTracePartialSuccess(rejected_spans=export.rejected, error_message=export.problem)
+    return ExportTraceServiceResponse(partial_success=spans)
+
+
+async def _in_slices(steps: Iterable[T | None], take: Callable[[T], object]) -> None:
+    """Lets the event loop answer hooks in the middle of a large batch."""
+    pause_at = time.perf_counter() + _SLICE
+    for step in steps:
+        if step is not None:
+            take(step)
+        if time.perf_counter() >= pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.perf_counter() + _SLICE
