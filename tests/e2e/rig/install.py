@@ -1,6 +1,8 @@
-"""Installs Node and the gateways, once, in the user's cache folder. Run it as a module to install all ahead of time."""
+"""Installs Node and the gateways, once, in the user's cache folder."""
 
 import functools
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -13,6 +15,7 @@ from filelock import FileLock
 V3_28, V4_29, V9_6 = "2026.3.28", "2026.4.29", "2026.9.6"
 NODE_MAJOR = 24
 CACHE = Path(os.environ.get("SIDECAR_TEST_CACHE") or platformdirs.user_cache_dir("failover-sidecar-tests"))
+STAGE = CACHE / "staged"
 
 
 def lock(name):
@@ -48,16 +51,10 @@ def openclaw(version):
     prefix = CACHE / f"openclaw-{version}"
     package = prefix / "node_modules/openclaw"
     with lock(prefix.name):
-        if not (prefix / "installed").exists():
-            prefix.mkdir(exist_ok=True)
-            subprocess.run(
-                [*_npm(), "install", "--prefix", prefix, "--no-audit", "--no-fund", f"openclaw@{version}"],
-                env={**os.environ, "PATH": search_path(), "npm_config_loglevel": "error"},
-                check=True,
-            )
-            (prefix / "installed").touch()
+        _npm_install(prefix, f"openclaw@{version}")
         if version == V4_29:
             _set_bundled_plugins_aside(package, prefix / "unused-plugins")
+            _stage_runtime_packages(package)
     return package
 
 
@@ -65,9 +62,18 @@ def search_path():
     return os.pathsep.join([str(node().parent), os.environ.get("PATH", os.defpath)])
 
 
-def _npm():
+def _npm_install(prefix, *arguments):
+    if (prefix / "installed").exists():
+        return
+    prefix.mkdir(exist_ok=True)
     beside_node = node().resolve().parents[1] / "lib/node_modules/npm/bin/npm-cli.js"
-    return [node(), beside_node] if beside_node.exists() else ["npm"]
+    npm = [node(), beside_node] if beside_node.exists() else ["npm"]
+    subprocess.run(
+        [*npm, "install", "--prefix", prefix, "--no-audit", "--no-fund", *arguments],
+        env={**os.environ, "PATH": search_path(), "npm_config_loglevel": "error"},
+        check=True,
+    )
+    (prefix / "installed").touch()
 
 
 def _new_enough(path):
@@ -85,6 +91,16 @@ def _set_bundled_plugins_aside(package, aside):
             manifest.parent.rename(aside / manifest.parent.name)
 
 
-if __name__ == "__main__":
-    for wanted in sys.argv[1:] or (V3_28, V4_29, V9_6):
-        print(openclaw(wanted))
+def _stage_runtime_packages(package):
+    """4.29 installs these in its first turn, unless it finds them here. The gateway under test has no network."""
+    own, media = (
+        json.loads((package / folder / "package.json").read_text())
+        for folder in (".", "dist/extensions/media-understanding-core")
+    )
+    needed = {name: own["dependencies"][name] for name in own["openclaw"]["bundle"]["mirroredRootRuntimeDependencies"]}
+    manifest = {"name": "openclaw-runtime-deps-install", "dependencies": needed | media["dependencies"]}
+    stage = STAGE / f"openclaw-{V4_29}-{hashlib.sha256(bytes(package.resolve())).hexdigest()[:12]}"
+    if not (stage / "installed").exists():
+        stage.mkdir(parents=True, exist_ok=True)
+        (stage / "package.json").write_text(json.dumps(manifest))
+        _npm_install(stage, "--legacy-peer-deps", "--ignore-scripts")

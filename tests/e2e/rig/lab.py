@@ -182,6 +182,8 @@ class Lab:
             "NO_COLOR": "1",
             "DO_NOT_TRACK": "1",
             "NODE_COMPILE_CACHE": str(install.CACHE / "compiled"),
+            "NODE_OPTIONS": f"--require {json.dumps(str(Path(__file__).with_name('private-tmp.cjs')))}",
+            "OPENCLAW_PLUGIN_STAGE_DIR": str(install.STAGE),
             "OPENCLAW_STATE_DIR": str(self.state),
             **{f"OPENCLAW_{name}": "1" for name in SWITCHED_OFF},
             # Some fetches at start-up have no switch. The mock, as their proxy, refuses them.
