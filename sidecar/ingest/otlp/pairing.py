@@ -11,14 +11,18 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from operator import attrgetter
 
+from cachetools import LRUCache
+
 from sidecar.ingest.otlp.facts import Call
 from sidecar.ingest.otlp.names import undated
 
 MAX_CALLS = 10_000
 
 _ENDS_WITHIN = 5.0  # seconds between the ends of two spans of one call
+_STARTS_WITHIN = 0.25
 _CLOCK_STEP = 0.001  # some SDKs round times to milliseconds
 _NEIGHBOURS = 64
+_MAX_WRAPPED = 1000
 _time = attrgetter("time")
 
 
@@ -27,6 +31,7 @@ class Pairing:
         self._calls: OrderedDict[tuple[str, str], Call] = OrderedDict()  # by trace and span
         self._last_child: dict[tuple[str, str], Call] = {}
         self._outermost: dict[str, dict[str, list[Call]]] = {}  # by process and first teller, in order of time
+        self._wrapped: LRUCache[tuple[str, str], bool] = LRUCache(_MAX_WRAPPED)  # tellers seen within another's span
 
     def add(self, call: Call) -> bool:
         """False for a span seen before. Of a pair, the one that is not to become an attempt is marked as counted."""
@@ -37,6 +42,10 @@ class Pairing:
         if pair:
             self._unlist(pair[1])
             _merge(*pair)
+            if pair[0].trace != pair[1].trace and not pair[1].terse:
+                self._wrapped[call.process, pair[1].tellers[0]] = True
+        elif not call.parent and (call.process, call.tellers[0]) in self._wrapped:
+            call.terse = True
         if not pair or pair[0] is call:
             insort(self._outermost.setdefault(call.process, {}).setdefault(call.tellers[0], []), call, key=_time)
         if len(self._calls) > MAX_CALLS:
@@ -58,7 +67,7 @@ class Pairing:
                 place = bisect_right(calls, call.time, key=_time)
                 for other in calls[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]:
                     if own not in other.tellers and abs(other.time - call.time) <= _ENDS_WITHIN:
-                        pair = (call, other) if call.time - call.start >= other.time - other.start else (other, call)
+                        pair = (call, other) if (call.start, other.time) < (other.start, call.time) else (other, call)
                         if _encloses(*pair):
                             yield pair
 
@@ -92,9 +101,10 @@ def _ends_as(parent: Call, child: Call) -> bool:
 
 
 def _encloses(outer: Call, inner: Call) -> bool:
+    # An instrumentor may end its span at a stream's last event, while the SDK's lasts until the stream is closed.
+    streamed = outer.outcome == "ok" and inner.terse and inner.start < min(outer.time, outer.start + _STARTS_WITHIN)
     return (
-        outer.start - _CLOCK_STEP <= inner.start
-        and inner.time <= outer.time + _CLOCK_STEP
+        (streamed or inner.time <= outer.time + _CLOCK_STEP)
         # A failure within a success was retried. A success within a failure is a reply that the framework refused.
         and (outer.outcome == inner.outcome or (outer.outcome, inner.outcome) == ("failed", "ok"))
         and (outer.trace == inner.trace or inner.terse or not inner.parent)
@@ -102,9 +112,14 @@ def _encloses(outer: Call, inner: Call) -> bool:
     )
 
 
-def _distance(pair: tuple[Call, Call]) -> tuple[bool, bool, float]:
+def _distance(pair: tuple[Call, Call]) -> tuple[bool, bool, bool, float]:
     outer, inner = pair
-    return outer.trace != inner.trace, outer.outcome != inner.outcome, inner.start - outer.start
+    return (
+        outer.trace != inner.trace,
+        outer.outcome != inner.outcome,
+        inner.time > outer.time,
+        inner.start - outer.start,
+    )
 
 
 def _merge(outer: Call, inner: Call) -> None:

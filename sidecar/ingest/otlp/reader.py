@@ -11,7 +11,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sidecar.ingest.otlp.dialects import DIALECTS, SESSION_KEYS, own
+from sidecar.ingest.otlp.dialects import AGENT_KEYS, DIALECTS, SESSION_KEYS, own
 from sidecar.ingest.otlp.facts import Call, Fact
 from sidecar.ingest.otlp.names import ModelNames
 from sidecar.ingest.otlp.pairing import Pairing
@@ -90,6 +90,7 @@ class SpanReader:
         for rank in range(trace.session_rank):
             if SESSION_KEYS[rank] in span.attributes and (session := text(span.attributes, SESSION_KEYS[rank])):
                 trace.session, trace.session_rank = session[:MAX_NAME_LENGTH], rank
+                trace.agent = trace.agent or text(span.attributes, *AGENT_KEYS)[:MAX_NAME_LENGTH] or None
                 break
         if not span.parent_id:
             trace.root, trace.root_end = span.span_id.hex(), span.end / 1e9
@@ -148,7 +149,7 @@ class SpanReader:
         call.process = f"{trace.runtime} {span.source.instance}"
         call.tellers = call.tellers or (span.source.scope,)
         call.trace, call.span, call.parent = trace.id, span.span_id.hex(), span.parent_id.hex()
-        call.start, call.time = span.start / 1e9, span.end / 1e9
+        call.start, call.time = span.start / 10**9, span.end / 10**9
         if call.agent:
             call.agent = call.agent[:MAX_NAME_LENGTH]
             trace.agent = trace.agent or call.agent
@@ -219,11 +220,10 @@ class SpanReader:
 
 
 def _lacks_session(trace: Trace) -> bool:
-    return (
-        not (trace.session or trace.root)
-        and len(trace.held) < _MANY_FACTS
-        and sum(isinstance(fact, Call) and fact.outcome == "failed" for fact in trace.held) < _MANY_FAILURES
-    )
+    if trace.session or trace.root or len(trace.held) >= _MANY_FACTS:
+        return False
+    failures = sum(isinstance(fact, Call) and fact.outcome == "failed" and not fact.counted for fact in trace.held)
+    return failures < _MANY_FAILURES
 
 
 def _lacks_outer(trace: Trace, last: Fact) -> bool:

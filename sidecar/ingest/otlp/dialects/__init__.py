@@ -14,3 +14,4 @@ DIALECTS: tuple[Dialect, ...] = (
 
 # The attributes that name a session. An app's own choice comes before what a framework may have made up.
 SESSION_KEYS = ("sidecar.session", "openclaw.sessionKey", "session.id", "gen_ai.conversation.id")
+AGENT_KEYS = ("sidecar.agent", "gen_ai.agent.name", "agent.name")

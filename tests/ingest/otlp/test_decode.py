@@ -1,0 +1,73 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from sidecar.ingest.otlp.decode import decode, decode_file
+from sidecar.ingest.otlp.reader import SpanReader
+from sidecar.ingest.otlp.records import LogRecord
+from sidecar.model.base import InputError
+from tests.support.otlp import as_json, capture, chat, classify, pairs, request, spans_in
+
+A = "openai/gpt-4o"
+RECORD = {"time_unix_nano": 5 * 10**9, "body": {"string_value": "hello"}, "attributes": pairs({"n": 1})}
+LOGS = ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": [RECORD]}]}]).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        ({"traceId": "q83vEjRWeJq83vEjRWeJqw=="}, "traceId must be written in hex"),
+        ({"traceId": "00" * 16}, "trace id must be 16 bytes"),
+        ({"spanId": "ab"}, "span id must be 8 bytes"),
+        ({"endTimeUnixNano": "-1"}, "nanoseconds"),
+        ({"attributes": "none"}, "$.attributes"),
+    ],
+)
+def test_a_broken_span_is_rejected_alone(fault, problem):
+    body = json.loads(as_json(request(chat(A), chat(A))))
+    body["resourceSpans"][0]["scopeSpans"][0]["spans"][0].update(fault)
+    export = decode(json.dumps(body).encode(), "traces", json=True)
+    assert (len(list(export.spans())), export.rejected) == (1, 1)
+    assert problem in export.problem
+
+
+@pytest.mark.parametrize("marks", [{"scope": "failover-sidecar"}, {"resource": {"sidecar.export": True}}])
+def test_the_sidecar_s_own_export_is_not_taken_in(marks):
+    assert spans_in(request(chat(A), **marks)) == []
+
+
+def test_a_file_s_signal_and_encoding_are_told_from_its_content():
+    spans = request(chat(A))
+    for content, counts in [(spans, 1), (b"\xef\xbb\xbf" + as_json(spans), 1), ((as_json(spans) + b"\r\n") * 2, 2)]:
+        export = decode_file(content)
+        assert (len(list(export.spans())), list(export.logs())) == (counts, [])
+    export = decode_file(LOGS)
+    assert (list(export.spans()), list(export.logs())) == ([], [LogRecord(None, 5, "hello", {"n": 1})])
+
+
+@pytest.mark.parametrize("content", [b"", b"\nsome log line\n", b'{"type": "attempt"}\n'])
+def test_other_files_are_not_otlp(content):
+    assert decode_file(content) is None
+
+
+@pytest.mark.parametrize("body", [request(chat(A)), as_json(request(chat(A)))])
+def test_a_file_that_is_cut_short_says_so(body):
+    with pytest.raises(InputError, match="OTLP"):
+        decode_file(body[:-9])
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.booleans(), st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), max_size=4))
+def test_damage_is_refused_or_makes_no_calls_up(in_json, changes):
+    body = capture("pydanticai-fallback")
+    damaged = bytearray(as_json(body) if in_json else body)
+    for place, byte in changes:
+        damaged[place % len(damaged)] = byte
+    reader = SpanReader(classify)
+    with suppress(InputError):
+        reader.read(decode(bytes(damaged), "traces", json=in_json).spans())
+    assert len(reader.flush()) <= len(spans_in(body)) + 1
