@@ -54,7 +54,8 @@ class Engine:
     def resume(self) -> None:
         """Rebuilds what is derived from the tables, after they were filled from a store."""
         self._running, self._ended = {}, OrderedDict()
-        for turn in list(self.turns.rows.values()):
+        for turn in sorted(self.turns.rows.values(), key=lambda turn: turn.updated):
+            self.turns.rows.move_to_end(turn.key)  # `expire` relies on this order
             self._index(turn)
         self.use_rules(self.rules)
 
@@ -94,6 +95,7 @@ class Engine:
             self._transition(turn, now).fail(turn.call, verdict, status, outcome.committed)
         else:
             self._transition(turn, now).succeed(turn.call, outcome.more)
+            self.overrides.drop_fallbacks_outside(self.rules, turn.session)  # the turn's own rules may be older
         return self._keep(turn, now)
 
     def check(self, runtime: str | None, turn_id: str, committed: bool, now: float) -> Decision:

@@ -51,6 +51,9 @@ class Cooldown(Record, kw_only=True, omit_defaults=True):
     probe_seen: float = 0
     probe_failed: float | None = None
 
+    def is_probed(self, now: float) -> bool:
+        return self.prober is not None and now - self.probe_seen < PROBE_SILENCE
+
 
 class Hold(NamedTuple):
     """All that keeps one route back."""
@@ -83,7 +86,7 @@ class Health:
         pause = seconds(rules.failover.probe_every)
         return all(
             cooldown.bound_until <= now
-            and (cooldown.prober is None or now - cooldown.probe_seen >= PROBE_SILENCE)
+            and not cooldown.is_probed(now)
             and (cooldown.probe_failed is None or now - cooldown.probe_failed >= pause)
             and self.probe_permit(scope, now)
             for scope, cooldown in self._running(route, now)
@@ -91,8 +94,9 @@ class Health:
 
     def claim_probe(self, route: Route, prober: str, now: float) -> None:
         for scope, cooldown in self._running(route, now):
-            cooldown.prober, cooldown.probe_seen = prober, now
-            self.cooldowns.put(scope, cooldown)
+            if cooldown.prober == prober or not cooldown.is_probed(now):
+                cooldown.prober, cooldown.probe_seen = prober, now
+                self.cooldowns.put(scope, cooldown)
 
     def release_probe(self, route: Route, prober: str, failed_at: float | None = None) -> None:
         for scope, cooldown in self._known(route):
@@ -160,6 +164,8 @@ class Health:
             if earlier:
                 cooldown.bound_until, cooldown.stated_at = earlier.bound_until, earlier.stated_at
                 cooldown.prober, cooldown.probe_seen = earlier.prober, earlier.probe_seen
+        elif verdict.wait and cooldown.stated_at < cooldown.since <= now:
+            cooldown.until = now  # the provider's word replaces the guess
         if verdict.wait:
             cooldown.bound_until = max(cooldown.bound_until, now + min(verdict.wait, BINDING_LIMIT))
             cooldown.stated_at = max(cooldown.stated_at, now)

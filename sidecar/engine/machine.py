@@ -78,9 +78,12 @@ class Transition:
         then = self.rules.classes[verdict.error_class].then
         self._emit_call(call, outcome="failed", error_class=verdict.error_class, status=status, wait=verdict.wait)
         same = self.selection.standing(route)
-        owed_retry = then == "retry" and not (verdict.wait or call.probe or same.hold or route.model in turn.retried)
-        if not owed_retry:
+        excused = self._is_blip(call, verdict) and route.model not in turn.retried
+        owed_retry = excused and not same.hold
+        if not excused:
             self._blame(call, verdict)
+        if then != "stop" and not owed_retry:
+            self._set_back(route, verdict)
         if then != "stop" and route.model == turn.order[0]:
             turn.first_choice_failed = True
 
@@ -101,8 +104,8 @@ class Transition:
         self.turn.replaced = tuple(other for other in self.turn.replaced if other != call)
         if verdict is None:
             self.health.succeeded(call.route, call.starts, self.now)
-        elif verdict.wait or call.probe or self.rules.classes[verdict.error_class].then != "retry":
-            self.health.failed(call.route, verdict, self.rules, call.starts, self.now, call.probe)
+        elif not self._is_blip(call, verdict):
+            self._blame(call, verdict)
 
     def abandon(self, call: Call) -> None:
         self._release_probe(call)
@@ -114,23 +117,27 @@ class Transition:
         turn, wanted = self.turn, self.turn.switch_to
         if wanted is None:
             return None
-        turn.order = (wanted.model, *(model for model in turn.order if model != wanted.model))
+        turn.order = tuple(dict.fromkeys((wanted.model, *turn.chain, *turn.order)))
         turn.wanted, turn.preferred = wanted.model, wanted if wanted.profile else None
         if wanted in (call.route, Route(call.route.model)):
             turn.switch_to = None
             return None
         return self.selection.for_user(wanted)
 
+    def _is_blip(self, call: Call, verdict: Verdict) -> bool:
+        """Whether a failure says nothing about the route until a retry has failed too."""
+        return self.rules.classes[verdict.error_class].then == "retry" and not (verdict.wait or call.probe)
+
     def _blame(self, call: Call, verdict: Verdict) -> None:
-        policy = self.rules.classes[verdict.error_class]
         self.health.failed(call.route, verdict, self.rules, call.starts, self.now, call.probe)
-        self._release_probe(call, failed=policy.then != "stop")
-        if policy.then == "stop":
-            return
+        self._release_probe(call, failed=self.rules.classes[verdict.error_class].then != "stop")
+
+    def _set_back(self, route: Route, verdict: Verdict) -> None:
+        policy = self.rules.classes[verdict.error_class]
         if policy.then == "next_profile":
-            scope = Scope.of("profile" if policy.cools == "profile" else "route", call.route)
+            scope = Scope.of("profile" if policy.cools == "profile" else "route", route)
         else:
-            scope = Scope.of("model", call.route)
+            scope = Scope.of("model", route)
         others = (setback for setback in self.turn.setbacks if setback.scope != scope)
         self.turn.setbacks = (*others, Setback(scope, verdict.error_class, stated_wait=bool(verdict.wait)))
 
@@ -151,6 +158,8 @@ class Transition:
             return "probe"
         if chosen.setbacks:
             return "retry"
+        if turn.call and turn.call.route == chosen.route:
+            return "continue"
         if turn.call:
             return "next_profile" if model == turn.call.route.model else "fallback"
         if model != turn.order[0]:
@@ -187,12 +196,13 @@ class Transition:
 
     def _override_after_answer(self, model: str) -> Override | None:
         turn, kept = self.turn, self.turn.override
+        if model == turn.chain[0]:
+            self.overrides.fallbacks.drop(turn.session)
         if turn.user_acted:
             return self.overrides.get(turn.session)
         if kept and kept.source == "user":
             return kept
         if model == turn.chain[0]:
-            self.overrides.fallbacks.drop(turn.session)
             return None
         if turn.persistence == "session" and turn.first_choice_failed and model != turn.order[0]:
             if not turn.runtime_stores:

@@ -56,7 +56,8 @@ class Overrides:
             self.fallbacks.put(session, fallback)
             self.fallbacks.trim(MAX_OVERRIDES)
 
-    def drop_fallbacks_outside(self, rules: EngineRules) -> None:
-        for session, fallback in list(self.fallbacks.rows.items()):
-            if fallback.from_rules and fallback.model not in rules.plan(fallback.agent).chain:
+    def drop_fallbacks_outside(self, rules: EngineRules, only: SessionKey | None = None) -> None:
+        for session in [only] if only else list(self.fallbacks.rows):
+            fallback = self.fallbacks.rows.get(session)
+            if fallback and fallback.from_rules and fallback.model not in rules.plan(fallback.agent).chain:
                 self.fallbacks.drop(session)

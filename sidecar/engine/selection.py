@@ -48,7 +48,8 @@ class Selection:
     def first(self, just_chosen: bool) -> Pick:
         """The opening route. A cooling first choice is probed for a user who just chose it, or a `turn` agent."""
         if just_chosen and (wanted := self.for_user(self._turn.preferred or Route(self._turn.order[0]))):
-            return Pick(wanted, [])
+            profiles = self._standings(wanted.route.model)
+            return Pick(wanted, profiles[: profiles.index(wanted)])
         if self._turn.persistence == "turn":
             profiles = self._standings(self._turn.order[0])
             if not any(standing.clear for standing in profiles):
