@@ -1,41 +1,70 @@
 """Lays rules files over the built-in ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from sidecar.model.base import InputError
+from sidecar.rules.files import find_files, read_text
+from sidecar.rules.json5 import parse_json5
+from sidecar.rules.layers import checked, merge, with_agents_detectors
 from sidecar.rules.schema import Rules
+from sidecar.rules.shape import find_problems
+from sidecar.rules.tree import Node, refuse
+from sidecar.rules.yaml import parse_yaml
 
 _HERE = Path(__file__).parent
 BUILTIN = _HERE / "builtin" if (_HERE / "builtin").is_dir() else _HERE.parent.parent / "rules"
+BUILTIN_PREFIX = "built-in "
+
+Texts = Mapping[Path, str]
 
 
 def load_rules(
     paths: Sequence[Path] = (), *, under: Mapping[str, Any] | None = None, over: Mapping[str, Any] | None = None
 ) -> Rules:
     """In order: the built-in rules, `under` (a gateway's chains), the files, `over` (rules given in code)."""
-    merged: Any = {}
-    for layer in [*_read(BUILTIN), under or {}, *(layer for path in paths for layer in _read(path)), over or {}]:
-        merged = _merge(merged, layer)
-    for agent in merged["agents"]["list"]:
-        if "detectors" in agent:
-            agent["detectors"] = _merge(merged["detectors"], agent["detectors"])
+    return to_rules(merged(layers_of(read_files(paths), under=under, over=over)))
+
+
+def read_files(paths: Sequence[Path]) -> Texts:
+    return {file: read_text(file) for file in find_files(paths)}
+
+
+def parse(path: Path, text: str) -> Node:
+    return (parse_json5 if path.suffix.lower().startswith(".json") else parse_yaml)(text, str(path))
+
+
+def layers_of(
+    texts: Texts, *, under: Mapping[str, Any] | None = None, over: Mapping[str, Any] | None = None
+) -> list[Node]:
+    """Each checked by itself. The error tells of all the files that are wrong."""
+    layers, problems = [checked(Node.of(under or {}, "openclaw.json"))], []
+    for path, text in texts.items():
+        try:
+            layers.append(checked(parse(path, text)))
+        except InputError as error:
+            problems += str(error).split("\n")
+    refuse(problems)
+    return [*layers, checked(Node.of(over or {}, "the rules given in code"))]
+
+
+def merged(layers: Iterable[Node]) -> Node:
+    return with_agents_detectors(reduce(merge, layers, _builtin()))
+
+
+def to_rules(tree: Node) -> Rules:
     try:
-        return msgspec.convert(merged, Rules)
-    except msgspec.ValidationError as error:
-        raise InputError(str(error)) from error
+        return msgspec.convert(tree.plain(), Rules)
+    except msgspec.ValidationError:
+        refuse(find_problems(tree, Rules, whole=True))
+        raise
 
 
-def _read(path: Path) -> list[Any]:
-    files = sorted(path.glob("*.yaml")) if path.is_dir() else [path]
-    return [yaml.load(file.read_bytes(), yaml.CSafeLoader) or {} for file in files]
-
-
-def _merge(base: Any, over: Any) -> Any:
-    if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _merge(base.get(key), value) for key, value in over.items()}
-    return over
+@cache
+def _builtin() -> Node:
+    files = read_files([BUILTIN]).items()
+    return reduce(merge, (parse_yaml(text, BUILTIN_PREFIX + path.name) for path, text in files))

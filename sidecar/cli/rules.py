@@ -1,0 +1,78 @@
+"""`sidecar rules`: check, show and test rules, and print their schema."""
+
+from pathlib import Path
+
+import click
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.group("rules")
+def command() -> None:
+    """Check, show and test rules.
+
+    A PATH is a file or a folder of *.yaml, *.yml, *.json and *.json5, as for `sidecar serve --rules`.
+    """
+
+
+@command.command()
+@click.argument("paths", nargs=-1, required=True, type=_PATH, metavar="PATH...")
+def check(paths: tuple[Path, ...]) -> None:
+    """Check rules as the daemon would. Exits 1 if they are wrong.
+
+    \b
+    Examples:
+      sidecar rules check rules.yaml
+      sidecar rules check /etc/sidecar/rules.d override.yaml
+    """
+    from sidecar.model.base import InputError, printable
+    from sidecar.rules.load import layers_of, merged, read_files, to_rules
+
+    try:
+        texts = read_files(paths)
+        to_rules(merged(layers_of(texts)))
+    except InputError as error:
+        click.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
+        raise SystemExit(1) from None
+    for path in texts:
+        click.echo(f"{printable(str(path))}: ok")
+    if not texts:
+        click.echo("No rules files there, so the built-in rules would apply.")
+
+
+@command.command()
+@click.argument("paths", nargs=-1, type=_PATH, metavar="[PATH]...")
+@click.option("--changed", is_flag=True, help="Leave out the values that come from the built-in rules.")
+@click.option("--format", "form", type=click.Choice(["yaml", "json"]), default="yaml", show_default=True)
+def show(paths: tuple[Path, ...], changed: bool, form: str) -> None:
+    """Print the merged rules, with the file and line of each value.
+
+    \b
+    Examples:
+      sidecar rules show
+      sidecar rules show /etc/sidecar/rules.d --changed
+      sidecar rules show rules.yaml --format json
+    """
+    import json
+
+    from sidecar.rules.load import layers_of, merged, read_files
+    from sidecar.rules.show import as_yaml, settings_of
+
+    settings = settings_of(merged(layers_of(read_files(paths))))
+    shown = [setting for setting in settings if not (changed and setting.is_builtin)]
+    click.echo(as_yaml(shown) if form == "yaml" else json.dumps([setting._asdict() for setting in shown], indent=2))
+
+
+@command.command()
+def schema() -> None:
+    """Print the JSON Schema of a rules file, for editors.
+
+    \b
+    Example:
+      sidecar rules schema > rules.schema.json
+    """
+    import json
+
+    from sidecar.rules.json_schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=2))

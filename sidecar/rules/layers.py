@@ -1,0 +1,111 @@
+"""Brings each layer of rules into one form, and lays one over another."""
+
+from sidecar.rules import openclaw_keys
+from sidecar.rules.schema import Agent, Rules
+from sidecar.rules.shape import find_problems
+from sidecar.rules.tree import KeyPath, Node, refuse
+
+_TARGETS = ("notify", "targets")
+
+
+def checked(layer: Node) -> Node:
+    """The layer without OpenClaw's own keys and short forms. Raises if a key or a value is wrong."""
+    layer = _without(layer, openclaw_keys.TOP)
+    if "auth" in layer.entries:
+        layer = _with(layer, auth=_without(layer.at("auth"), openclaw_keys.AUTH))
+    if "agents" not in layer.entries:
+        refuse(find_problems(layer, Rules, whole=False))
+        return layer
+    block = layer.at("agents")
+    aliases = {
+        str(entry.at("alias").value).lower(): model
+        for model, entry in block.at("defaults", "models").entries.items()
+        if entry.at("alias").value
+    }
+    agents = {path: _agent(agent, openclaw_keys.AGENT, aliases) for path, agent in _written_agents(block).items()}
+    # Agents are checked apart from the rest, so that a message names the place where each was written.
+    taken = {key for key, kind in (("list", list), ("entries", dict)) if isinstance(block.at(key).value, kind)}
+    block = _without(block, openclaw_keys.AGENTS | taken)
+    if "defaults" in block.entries:
+        block = _with(block, defaults=_agent(block.at("defaults"), openclaw_keys.DEFAULTS, aliases))
+    refuse(find_problems(_with(layer, agents=block), Rules, whole=False) + _agent_problems(agents))
+    return _with(layer, agents=_with(block, list=block.holding(list(agents.values()))))
+
+
+def merge(base: Node, over: Node, path: KeyPath = ()) -> Node:
+    if path == ("errorPatterns",):
+        return over.holding(over.items + base.items)
+    if path == ("agents", "list"):
+        agents = {agent.at("id").value: agent for agent in base.items}
+        for agent in over.items:
+            name = agent.at("id").value
+            agents[name] = merge(agents.get(name, agent), agent)
+        return over.holding(list(agents.values()))
+    # A target's keys depend on its type, so it is replaced whole.
+    if not (base.entries and isinstance(over.value, dict)) or path[:-1] == _TARGETS:
+        return over
+    changed = {key: merge(base.at(key), item, (*path, key)) for key, item in over.entries.items()}
+    return over.holding(base.entries | changed)
+
+
+def with_agents_detectors(rules: Node) -> Node:
+    """Fills in what each agent's own `detectors` leave out."""
+    agents = [
+        _with(agent, detectors=merge(rules.at("detectors"), own))
+        if (own := agent.at("detectors")).entries
+        else _without(agent, frozenset({"detectors"}))
+        for agent in rules.at("agents", "list").items
+    ]
+    return _with(rules, agents=_with(rules.at("agents"), list=rules.holding(agents)))
+
+
+def _written_agents(block: Node) -> dict[KeyPath, Node]:
+    agents: dict[KeyPath, Node] = {("agents", "list", index): item for index, item in enumerate(block.at("list").items)}
+    for name, agent in block.at("entries").entries.items():
+        agents["agents", "entries", name] = _with(agent, id=agent.holding(name))
+    return agents
+
+
+def _agent_problems(agents: dict[KeyPath, Node]) -> list[str]:
+    problems: list[str] = []
+    seen: set[str] = set()
+    for path, agent in agents.items():
+        name = agent.at("id").value
+        if wrong := find_problems(agent, Agent, whole=False, path=path):
+            problems += wrong
+        elif name is None:
+            problems.append(agent.problem(path, "needs id"))
+        elif name in seen:
+            problems.append(agent.problem(path, "has the id of an earlier agent in this file"))
+        else:
+            seen.add(name)
+    return problems
+
+
+def _agent(agent: Node, foreign: frozenset[str], aliases: dict[str, str]) -> Node:
+    def resolved(name: Node) -> Node:
+        return name.holding(aliases.get(name.value.lower(), name.value)) if isinstance(name.value, str) else name
+
+    # OpenClaw's `models` is a map of model names. Anything else there is a slip for `model`.
+    models = agent.at("models")
+    slip = not isinstance(models.value, dict) or models.entries.keys() & {"primary", "fallbacks", "fallbackPersistence"}
+    agent = _without(agent, foreign - {"models"} if slip else foreign)
+    if "model" not in agent.entries:
+        return agent
+    model = agent.at("model")
+    model = model.holding({"primary": model}) if isinstance(model.value, str) else _without(model, openclaw_keys.MODEL)
+    if "primary" in model.entries:
+        model = _with(model, primary=resolved(model.at("primary")))
+    if (fallbacks := model.at("fallbacks")).items:
+        model = _with(model, fallbacks=fallbacks.holding(list(map(resolved, fallbacks.items))))
+    return _with(agent, model=model)
+
+
+def _with(node: Node, **entries: Node) -> Node:
+    """What is not a map is left as it is, for the check to name."""
+    return node.holding(node.entries | entries) if isinstance(node.value, dict) else node
+
+
+def _without(node: Node, keys: frozenset[str]) -> Node:
+    kept = {key: item for key, item in node.entries.items() if key not in keys}
+    return node.holding(kept) if node.entries else node

@@ -1,0 +1,64 @@
+"""The merged rules, value by value, with the place that each came from."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sidecar.rules.load import BUILTIN_PREFIX, to_rules
+from sidecar.rules.tree import KeyPath, Node
+
+_PLAIN = re.compile(r"(?!(?i:true|false|null|on|off|yes|no)$)[A-Za-z][\w./-]*|\d+(ms|[smhd])", re.ASCII)
+_COMMENT_COLUMN = 56
+
+
+class Setting(NamedTuple):
+    path: KeyPath
+    value: Any
+    origin: str
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.origin.startswith(BUILTIN_PREFIX)
+
+
+def settings_of(tree: Node) -> list[Setting]:
+    return list(_settings(msgspec.json.decode(msgspec.json.encode(to_rules(tree))), tree, ()))
+
+
+def as_yaml(settings: list[Setting]) -> str:
+    lines: list[str] = []
+    previous: KeyPath = ()
+    for path, value, origin in settings:
+        for depth, step in enumerate(path):
+            if path[: depth + 1] == previous[: depth + 1]:
+                continue
+            text = "- " if isinstance(step, int) else f"{_spelled(step)}:"
+            if lines and lines[-1].endswith("- "):
+                lines[-1] += text
+            else:
+                lines.append("  " * depth + text)
+        lines[-1] = f"{lines[-1]} {_spelled(value)}".ljust(_COMMENT_COLUMN) + f"  # {origin}"
+        previous = path
+    return "\n".join(lines) or "{}"
+
+
+def _settings(value: Any, node: Node, path: KeyPath) -> Iterator[Setting]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _settings(item, node.entries.get(key) or Node(None, f"{BUILTIN_PREFIX}default"), (*path, key))
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for index, (item, item_node) in enumerate(zip(value, node.items, strict=True)):
+            yield from _settings(item, item_node, (*path, index))
+    elif value not in (None, {}, []) or (value == [] and path != ("agents", "list")):
+        yield Setting(path, value, node.where)
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelled, value))}]"
+    if not isinstance(value, str) or not value.isprintable():
+        return json.dumps(value)
+    return value if _PLAIN.fullmatch(value) else "'" + value.replace("'", "''") + "'"
