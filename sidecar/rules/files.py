@@ -1,5 +1,6 @@
 """Finds rules files and reads them, within limits."""
 
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,13 @@ MAX_FILE_BYTES = 1 << 20
 MAX_FILES = 200
 MAX_NESTING = 32
 MAX_VALUES = 50_000
+
+_STRAYS = {
+    r"^```": "a Markdown fence",
+    r"^<{7} ": "a merge conflict",
+    "\u00a0": "a no-break space",
+    "[\u201c\u201d]": "curly quotes",
+}
 
 
 def find_files(paths: Sequence[Path]) -> list[Path]:
@@ -38,6 +46,15 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def stray_in(text: str) -> str:
+    """To end a syntax error with: what pasting may have left in the text, which a parser does not name."""
+    for pattern, name in _STRAYS.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            return f". Line {line} has {name}"
+    return ""
 
 
 def _is_listed(path: Path) -> bool:

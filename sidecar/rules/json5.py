@@ -6,7 +6,7 @@ from typing import Any
 import pyjson5
 
 from sidecar.model.base import InputError
-from sidecar.rules.files import MAX_NESTING, MAX_VALUES
+from sidecar.rules.files import MAX_NESTING, MAX_VALUES, stray_in
 from sidecar.rules.tree import KeyPath, Node, dotted
 
 _COMMENT = r"//[^\n\u2028\u2029]*+|/\*.*?\*/"
@@ -22,7 +22,7 @@ def decode_json5(text: str, source: str, nesting: int = MAX_NESTING) -> Any:
     except pyjson5.Json5DecoderException as error:
         near = re.search(r"near (\d+)", error.message or "")
         line = text.count("\n", 0, max(int(near[1]) - 1, 0)) + 1 if near else None
-        cause = ": what opens there is never closed" if (error.message or "").startswith("Unclosed") else ""
+        cause = ": what opens there is never closed" if (error.message or "").startswith("Unclosed") else stray_in(text)
         raise InputError(f"{source} is not valid JSON5" + (f" (near line {line}){cause}" if line else "")) from None
 
 

@@ -3,7 +3,7 @@
 from sidecar.rules import openclaw_keys
 from sidecar.rules.schema import Agent, Rules
 from sidecar.rules.shape import find_problems
-from sidecar.rules.tree import KeyPath, Node, refuse
+from sidecar.rules.tree import MAX_PROBLEMS, KeyPath, Node, refuse
 
 _TARGETS = ("notify", "targets")
 
@@ -79,6 +79,8 @@ def _agent_problems(agents: dict[KeyPath, Node]) -> list[str]:
             problems.append(agent.problem(path, "has the id of an earlier agent in this file"))
         else:
             seen.add(name)
+        if len(problems) > MAX_PROBLEMS:
+            break
     return problems
 
 

@@ -4,19 +4,20 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import inspect as types
 
-from sidecar.rules.tree import KeyPath, Node
+from sidecar.rules.tree import MAX_PROBLEMS, KeyPath, Node
 
 _NO_SECRETS = "{env: VARIABLE} or {file: PATH}, never the secret itself"
 
 
 def find_problems(node: Node, expected: Any, *, whole: bool, path: KeyPath = ()) -> list[str]:
     """Unless `whole`, keys may be missing and values are not compared with each other."""
-    return list(_Checker(_info(expected), whole).check(node, _info(expected), path))
+    return list(islice(_Checker(_info(expected), whole).check(node, _info(expected), path), MAX_PROBLEMS + 1))
 
 
 @cache
@@ -55,14 +56,18 @@ class _Checker:
 
     def _check_block(self, node: Node, block: types.StructType, path: KeyPath) -> Iterator[str]:
         fields = {field.encode_name: field for field in block.fields}
-        problems: list[str] = []
+        sound = True
         for key, item in node.entries.items():
-            if key in fields:
-                problems += self.check(item, fields[key].type, (*path, key))
-            elif key != block.tag_field:
-                problems.append(item.problem((*path, key), self._unknown(key, list(fields))))
-        yield from problems
-        if problems or not self._whole:
+            if key == block.tag_field:
+                continue
+            if key not in fields:
+                sound = False
+                yield item.problem((*path, key), self._unknown(key, list(fields)))
+                continue
+            for problem in self.check(item, fields[key].type, (*path, key)):
+                sound = False
+                yield problem
+        if not (sound and self._whole):
             return
         if missing := [key for key, field in fields.items() if field.required and key not in node.entries]:
             yield node.problem(path, f"needs {' and '.join(missing)}")
@@ -160,6 +165,8 @@ def _hint(value: Any, expected: types.Type) -> str:
             return ", without quotes"
         if isinstance(option, types.StrType) and not option.pattern and isinstance(value, int | float):
             return "; put it in quotes"
+        if isinstance(option, types.LiteralType) and (likely := _likely(str(value), list(option.values), 0.8)):
+            return f"; did you mean {likely}?"
     return ""
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from sidecar.model.base import printable
 from sidecar.rules.load import BUILTIN_PREFIX, to_rules
 from sidecar.rules.tree import KeyPath, Node
 
@@ -59,6 +60,8 @@ def _settings(value: Any, node: Node, path: KeyPath) -> Iterator[Setting]:
 def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
-    if not isinstance(value, str) or not value.isprintable():
+    if not isinstance(value, str):
         return json.dumps(value)
+    if not value.isprintable():
+        return printable(json.dumps(value, ensure_ascii=False))
     return value if _PLAIN.fullmatch(value) else "'" + value.replace("'", "''") + "'"

@@ -22,6 +22,8 @@ class Node(NamedTuple):
             value = {str(key): cls.of(item, source, lines, (*path, key)) for key, item in value.items()}
         elif isinstance(value, list | tuple):
             value = [cls.of(item, source, lines, (*path, index)) for index, item in enumerate(value)]
+        elif isinstance(value, float) and value.is_integer():
+            value = int(value)
         return cls(value, source, lines.get(path))
 
     @property
@@ -73,5 +75,5 @@ def dotted(path: KeyPath) -> str:
 def refuse(problems: list[str]) -> None:
     """Raises if there are any, with one on each line."""
     if problems:
-        more = [f"and {len(problems) - MAX_PROBLEMS:,} more"] if len(problems) > MAX_PROBLEMS else []
+        more = ["and more"] if len(problems) > MAX_PROBLEMS else []
         raise InputError("\n".join(problems[:MAX_PROBLEMS] + more))

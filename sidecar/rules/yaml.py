@@ -6,11 +6,11 @@ from typing import Any
 import yaml
 
 from sidecar.model.base import InputError
-from sidecar.rules.files import MAX_FILE_BYTES, MAX_NESTING, MAX_VALUES
+from sidecar.rules.files import MAX_FILE_BYTES, MAX_NESTING, MAX_VALUES, stray_in
 from sidecar.rules.tree import KeyPath, Node
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None}
-_INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,30}(\.0+)?")
 _FLOAT = re.compile(r"[-+]?[0-9]{0,30}\.[0-9]{1,30}")
 
 
@@ -22,7 +22,7 @@ def parse_yaml(text: str, source: str) -> Node:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         tab = ". Indent with spaces, not tabs" if re.search(r"^ *\t", text, re.MULTILINE) else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}{context}{tab}") from None
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}{context}{tab or stray_in(text)}") from None
     except yaml.reader.ReaderError as error:
         number = text.encode().count(b"\n", 0, error.position) + 1
         raise InputError(f"{source}:{number}: not valid YAML: {error.reason}") from None
@@ -70,6 +70,8 @@ class _Builder:
             return node.holding(found.value)
         if not found.value:  # as a file that was cut short often ends
             raise InputError(node.problem(path, "has no value; give it one, or take the key out"))
+        if found.value.startswith(("\u201c", "\u2018", "\u201e")):
+            raise InputError(node.problem(path, "is in curly quotes; use straight ones"))
         return node.holding(_scalar(found.value))
 
     def _entries(self, found: yaml.MappingNode, path: KeyPath) -> dict[str, Node]:
@@ -92,5 +94,5 @@ class _Builder:
 
 def _scalar(text: str) -> Any:
     if _INTEGER.fullmatch(text):
-        return int(text)
+        return int(text.partition(".")[0])
     return float(text) if _FLOAT.fullmatch(text) else _WORDS.get(text.lower(), text)
