@@ -22,13 +22,14 @@ MAX_LINE = 1 << 20
 MAX_CURSORS = 256
 _BLOCK = 32 << 10  # small, so that parsing one never holds up the event loop
 _CHECKED = 256
+_POLL = 0.1
 
 
 class Cursor(Struct, frozen=True):
     path: str
     inode: int
     offset: int
-    checksum: int  # of the bytes before `offset`: a file that was emptied may have grown past it again
+    checksum: int  # of the first and last bytes read: a file that was emptied may have grown past it again
     mid_line: bool = False
 
 
@@ -51,10 +52,8 @@ class Follower:
         path: Path | Callable[[], Path],
         cursors: Table[str, Cursor],
         consume: Callable[[Chunk], Awaitable[object]],
-        *,
-        poll: float = 0.1,
     ) -> None:
-        self.name, self._path, self._cursors, self._consume, self._poll = name, path, cursors, consume, poll
+        self.name, self._path, self._cursors, self._consume = name, path, cursors, consume
         self.problem: str | None = None  # why nothing can be read just now
         self._file: BinaryIO | None = None
         self._cursor: Cursor | None = None
@@ -71,7 +70,7 @@ class Follower:
                         continue
                 except Exception:  # one bad block must not end the watch
                     log.exception("Could not take in lines of %s", printable(self.name))
-                await asyncio.sleep(self._poll)
+                await asyncio.sleep(_POLL * (5 if self.problem else 1))
         finally:
             self.close()
 
@@ -157,5 +156,8 @@ def _open_at(path: Path, offset: int) -> tuple[BinaryIO, Cursor]:
 
 
 def _checksum(file: BinaryIO, offset: int) -> int:
-    file.seek(max(0, offset - _CHECKED))
-    return zlib.crc32(file.read(min(offset, _CHECKED)))
+    size, checksum = min(offset, _CHECKED), 0
+    for start in 0, offset - size:
+        file.seek(start)
+        checksum = zlib.crc32(file.read(size), checksum)
+    return checksum

@@ -11,8 +11,10 @@ from typing import Any, Protocol
 
 from cachetools import LRUCache
 
+from sidecar.ingest.eventlines import holds_events, parse_event
 from sidecar.ingest.follow import Chunk, Follower, cursor_table
 from sidecar.ingest.otlp.records import LogRecord
+from sidecar.model.base import InputError, printable
 from sidecar.model.errors import Classify
 from sidecar.model.events import Event
 from sidecar.model.table import Table
@@ -42,7 +44,7 @@ class Hub(Protocol):
 class LogFeed:
     def __init__(self, hub: Hub, classify: Classify) -> None:
         self.resolver: Resolver | None = None
-        self._hub = hub
+        self._hub, self._classify = hub, classify
         self._joiner, self._repeats, self._cursors = Joiner(classify), Repeats(), cursor_table()
         for name, table in {**self._joiner.tables, "seen": self._repeats.seen, "cursors": self._cursors}.items():
             hub.keep(f"log.{name}", table)
@@ -75,13 +77,21 @@ class LogFeed:
 
     def follower(self, path: Path | Callable[[], Path], name: str | None = None) -> Follower:
         """Follows a log, or a file of events, once it is run. `name` keeps its place over a restart."""
+        name = name or ("openclaw" if callable(path) else str(path.absolute()))
         clock = LogClock(time.time(), live=True)
+        has_events = False
 
         async def consume(chunk: Chunk) -> None:
+            nonlocal has_events
             clock.written = chunk.written
-            await self._take(list(parse_block(chunk.lines, clock)), chunk.advance)
+            lines = list(parse_block(chunk.lines, clock))
+            has_events = holds_events(chunk.lines) or (has_events and not lines)
+            if has_events:
+                await self._take([], chunk.advance, self._events_in(chunk, name))
+            else:
+                await self._take(lines, chunk.advance)
 
-        return Follower(name or ("openclaw" if callable(path) else str(path.absolute())), path, self._cursors, consume)
+        return Follower(name, path, self._cursors, consume)
 
     async def lines(self, lines: Iterable[str]) -> None:
         self._clock.written = time.time()
@@ -90,6 +100,17 @@ class LogFeed:
     async def records(self, records: Iterable[LogRecord]) -> None:
         now = time.time()
         await self._take_slowly(parse_record(record.time or now, record.body, record.attributes) for record in records)
+
+    def _events_in(self, chunk: Chunk, name: str) -> list[Event]:
+        events, problems = [], []
+        for line in filter(bytes.strip, chunk.lines.splitlines()):
+            try:
+                events.append(parse_event(line, self._classify, chunk.written, time.time()))
+            except InputError as error:
+                problems.append(error)
+        if problems:
+            log.warning("Left out %d of the new lines of %s: %s", len(problems), printable(name), problems[0])
+        return events
 
     async def _take_slowly(self, parsed: Iterable[LogLine | None]) -> None:
         rest = iter(parsed)
@@ -105,7 +126,7 @@ class LogFeed:
             # No await from here to the hub: the cursor, the joiner's state and the events are saved as one.
             if advance:
                 advance()
-            fresh = list(self._repeats.fresh(lines))
+            fresh = self._repeats.fresh(lines)
             if fresh:
                 self._log_time_ahead = fresh[-1].time - time.monotonic()
             if events := [*self._joiner.join(fresh), *others]:

@@ -173,7 +173,11 @@ class Joiner:
         run = runs.find(time, lambda run: is_own(run) and is_at_model(run), _PREPARING, IDLE)
         # A user's switch can hit a run that has logged nothing, so the decision after it is the better witness.
         if run is None and (line.kind == "pulled_back" or line.way == "console"):
-            run = runs.find(time, is_unclaimed, _PREPARING, _ANSWERING)
+            usual, longest = (_PREPARING, _ANSWERING) if line.kind == "pulled_back" else (_AT_ONCE, _AT_ONCE)
+            if run := runs.find(time, is_unclaimed, usual, longest):
+                run.names.guessed = True
+        if run is None and line.kind == "pulled_back":
+            run = self._corrected(line)
         if run is None:
             return runs.find(time, is_own, 0, _ANSWERING) or runs.make_up(time)
         if run.made_up and not run.names.session:
@@ -181,6 +185,24 @@ class Joiner:
             earlier = runs.find(time, lambda run: run is not part and bool(run.bounced) and is_own(run), 0, IDLE)
             return runs.merge(run, earlier) if earlier else run
         return run
+
+    def _corrected(self, line: LogLine) -> Run | None:
+        """Two runs that fail at once can be given each other's session id. A later pull-back shows the mistake."""
+        runs = self._runs
+
+        def is_mistaken(run: Run) -> bool:
+            return run.names.guessed and run.names.session_id == line.session_id and bool(run.names.key)
+
+        def is_meant(run: Run) -> bool:
+            return (
+                run.awaiting == line.model and bool(run.names.key) and (run.names.guessed or not run.names.session_id)
+            )
+
+        mistaken, meant = runs.find(line.time, is_mistaken, 0, IDLE), runs.find(line.time, is_meant, _SOON, _SOON)
+        if not (mistaken and meant):
+            return None
+        runs.swap_ids(mistaken, meant)
+        return meant
 
     def _on_decision(self, line: LogLine) -> None:
         runs = self._runs
@@ -247,6 +269,7 @@ class Joiner:
         if not found and line.kind in ("failed", "stopped"):
             found = runs.find(time, has_tried, _AT_ONCE, HOLD)
         usual = _ANSWERING if line.kind == "succeeded" else _AT_ONCE
+        found = found or runs.find(time, lambda run: awaits(run) and run.wanted == line.model, usual, _ANSWERING)
         found = found or runs.find(time, lambda run: awaits(run) and bool(self._owner(run)), usual, _ANSWERING)
         found = found or runs.find(time, awaits, usual, IDLE)
         if not found and line.kind == "succeeded":

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -30,7 +31,7 @@ _MAX_NAME = 400
 _MAX_ERROR = 2000
 
 
-class LogLine(msgspec.Struct, array_like=True, gc=False):
+class LogLine(msgspec.Struct, tag="log", omit_defaults=True, gc=False):
     kind: LineKind
     time: float = 0
     exact: bool = True  # the time is good to the millisecond
@@ -46,7 +47,7 @@ class LogLine(msgspec.Struct, array_like=True, gc=False):
 
 
 # Every line that matters holds one of these, so the rest of a log is never decoded.
-_MARKERS = (b"candidate", b"agent end", b"failover", b"model switch", b"lane=session:", b"sessionId=")
+_MARKERS = (b"candidate", b"isError", b"failover", b"model switch", b"lane=session:", b"sessionId=")
 _SIGNATURE = re.compile(
     rb'logLevelName\\?"|"subsystem\\?": ?\\?"[a-z]|\[(?:gateway|agents?|model-fallback|diagnostic|heartbeat|'
     rb"health-monitor|ws|plugins|hooks|canvas|telegram|discord|whatsapp|openclaw)(?:/[\w/-]+)?\][ \x1b]"
@@ -112,7 +113,10 @@ def parse_line(text: str, clock: LogClock, *, wrapped: bool = False) -> LogLine 
         return None
     if wording:
         return _dated(_from_message(text[wording.start() :], {}), clock, prefix, "console")
-    return _from_json(_object_at(text[len(prefix) :]), prefix, clock, wrapped)
+    record, after = _object_at(text[len(prefix) :])
+    if line := _from_json(record, prefix, clock, wrapped):
+        return line
+    return _dated(_from_message(after, record), clock, prefix, "console")  # `openclaw logs`: fields, then message
 
 
 def parse_record(time: float, body: str, attributes: Mapping[str, object]) -> LogLine | None:
@@ -127,22 +131,22 @@ def parse_record(time: float, body: str, attributes: Mapping[str, object]) -> Lo
     else:
         fields = {key.removeprefix("openclaw."): value for key, value in attributes.items()}
         if isinstance(arguments := fields.get("log.args"), str):
-            fields |= _object_at(arguments.removeprefix("["))
+            fields |= _object_at(arguments.removeprefix("["))[0]
         line = _from_message(body, fields)
     if line:
         line.time, line.way = time, "otlp"
     return line
 
 
-def _object_at(text: str) -> dict[str, Any]:
-    try:
-        try:
-            return _decode_object(text)
-        except msgspec.DecodeError:  # there may be text after it
-            found = _decode_start(text)[0]
-    except (ValueError, RecursionError):
-        return {}
-    return found if isinstance(found, dict) else {}
+def _object_at(text: str) -> tuple[dict[str, Any], str]:
+    """The JSON object that the text begins with, and what follows it."""
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return _decode_object(text), ""
+    with suppress(ValueError, RecursionError):
+        found, end = _decode_start(text)
+        if isinstance(found, dict):
+            return found, text[end:].strip()
+    return {}, ""
 
 
 def _from_json(record: dict[str, Any], prefix: str, clock: LogClock, wrapped: bool) -> LogLine | None:

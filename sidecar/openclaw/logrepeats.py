@@ -1,7 +1,7 @@
 """Lets a happening through once, however many logs and batches tell of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from sidecar.openclaw.loglines import LogLine, Way
 
 MAX_SLOTS = 20_000
 MAX_IN_SLOT = 200
+_MAX_AT_ONCE = 10_000
 _SLOTS_A_SECOND = 8
 _SKEW = 0.1  # how far apart the file log, the console and OTLP may stamp one happening
 _COARSE_SKEW = 1.1
@@ -20,26 +21,38 @@ class Sighting(Struct, array_like=True, gc=False):
     times: dict[Way, float]
 
 
+class Copies:
+    """Tells equal records of one moment apart: in one file or batch, they are separate happenings."""
+
+    def __init__(self) -> None:
+        self._time = 0.0
+        self._counts: Counter[Hashable] = Counter()
+
+    def number(self, time: float, content: Hashable) -> int:
+        if time != self._time or len(self._counts) > _MAX_AT_ONCE:
+            self._time = time
+            self._counts.clear()
+        self._counts[content] += 1
+        return self._counts[content]
+
+
 class Repeats:
     """Pairs sightings one to one, since the lines of a spin differ in nothing but a few milliseconds."""
 
     def __init__(self) -> None:
         self.seen: Table[str, list[Sighting]] = Table(str, list[Sighting])
+        self._copies = Copies()
 
-    def fresh(self, lines: Iterable[LogLine]) -> Iterator[LogLine]:
-        """What is new in one batch. Equal lines within a batch are separate happenings."""
-        copies: Counter[tuple[str, str | None, float, Way]] = Counter()
-        for line in lines:
-            same = what(line), line.run, line.time, line.way
-            copies[same] += 1
-            if self.is_new(line, copies[same]):
-                yield line
+    def fresh(self, batch: Iterable[LogLine]) -> list[LogLine]:
+        """What is new in a batch, which may have been sent before."""
+        self._copies = Copies()
+        return list(filter(self.is_new, batch))
 
-    def is_new(self, line: LogLine, copy: int) -> bool:
-        """`copy` says that this is the first, second... line of its batch with the same content and time."""
+    def is_new(self, line: LogLine) -> bool:
         if line.kind == "names":
             return True
-        name, skew = what(line), _SKEW if line.exact else _COARSE_SKEW
+        name, skew = _content(line), _SKEW if line.exact else _COARSE_SKEW
+        copy = self._copies.number(line.time, (name, line.run, line.way))
         match = None
         for slot in range(_slot(line.time - skew), _slot(line.time + skew) + 1):
             for sighting in self.seen.rows.get(f"{slot} {name}", ()):
@@ -63,7 +76,7 @@ class Repeats:
         return True
 
 
-def what(line: LogLine) -> str:
+def _content(line: LogLine) -> str:
     """The part of a line that every way of logging it has."""
     if line.kind in ("pulled_back", "switched"):
         return f"{line.kind} {line.model} {line.session_id}"

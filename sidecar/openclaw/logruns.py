@@ -21,6 +21,7 @@ class Names(Struct, omit_defaults=True, gc=False):
     session_id: str | None = None
     key: str | None = None
     session: str | None = None  # what the run's events are filed under
+    guessed: bool = False  # only the order of lines says that this session id is the run's
 
 
 class Run(Struct, omit_defaults=True):
@@ -70,6 +71,12 @@ class Runs:
         if names.session_id and names.key and ((session_id and key) or names.session_id not in self.keys.rows):
             self.keys.put(names.session_id, names.key)
             self.keys.trim(MAX_NAMES)
+
+    def swap_ids(self, one: Run, other: Run) -> None:
+        for run, session_id in (one, other.names.session_id), (other, one.names.session_id):
+            run.names.session_id, run.names.guessed = session_id, True
+            self.learn(run.names, session_id, run.names.key)
+            self.open.touch(run.turn)
 
     def remember(self, run_id: str, names: Names) -> None:
         self.names.put(run_id, names)

@@ -8,7 +8,7 @@ _CLOCK = r"(\d\d?):(\d\d):(\d\d)([.,]\d+)?(?: ?([AP]M)\b)?"
 _DATED = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d)[T ](\d\d:\d\d:\d\d)([.,]\d+)?(?: ?(Z|UTC|[+-]\d\d:?\d\d)\b)?")
 _SYSLOG = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}")
 _TIME_OF_DAY = re.compile(rf"(?<![\d:]){_CLOCK}")
-_STEP = 0.001
+STEP = 0.0001  # between lines that have no time of their own, to keep their order
 _LATEST = 32503680000  # the year 3000; much later times cannot be shown as dates
 
 
@@ -33,9 +33,8 @@ class LogClock:
             stamp, exact = None, False
         if stamp is None or not is_plausible(stamp):
             stamp, exact = self.written if self._live or self._stamp is None else self._stamp, False
-        # Lines that share a coarse stamp keep their order by being set a little apart.
         same = not exact and stamp == self._stamp
-        self._time = self._time + _STEP if same and self._time is not None else stamp
+        self._time = self._time + STEP if same and self._time is not None else stamp
         self._stamp = stamp
         return self._time, exact
 

@@ -1,0 +1,43 @@
+"""Events written to a file, one JSON object to a line."""
+
+import codecs
+import re
+
+import msgspec
+
+from sidecar.ingest.events import WireEvent, to_event
+from sidecar.model.base import InputError, printable
+from sidecar.model.errors import Classify
+from sidecar.model.events import Event
+
+_TYPE = re.compile(rb'"type"\s*:\s*"(?:attempt|switch|tool|turn_end)"')
+_decode = msgspec.json.Decoder(WireEvent, strict=False).decode
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+def holds_events(block: bytes) -> bool:
+    """Whether one of these lines is meant as an event, valid or not."""
+    return _TYPE.search(block) is not None and any(map(_is_event, block.splitlines()))
+
+
+def _is_event(line: bytes) -> bool:
+    try:
+        return msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=_Typed).type in (
+            "attempt",
+            "switch",
+            "tool",
+            "turn_end",
+        )
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
+
+
+def parse_event(line: bytes, classify: Classify, default_time: float, now: float) -> Event:
+    try:
+        wire = _decode(line.removeprefix(codecs.BOM_UTF8))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"not an event: {printable(str(error)[:300])}") from None
+    return to_event(wire, classify, now if wire.time else default_time)

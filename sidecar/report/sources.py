@@ -1,0 +1,209 @@
+"""Files, folders and standard input to one stream of Events, with a summary of what was read."""
+
+import codecs
+import re
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from sidecar.ingest.eventlines import holds_events, parse_event
+from sidecar.ingest.files import Input, blocks, find_inputs, open_input, total_size, whole
+from sidecar.ingest.otlp.decode import Export, decode_file
+from sidecar.ingest.otlp.reader import SpanReader
+from sidecar.ingest.otlp.records import Span
+from sidecar.model.base import InputError, Record, printable
+from sidecar.model.errors import Classify
+from sidecar.model.events import Event
+from sidecar.openclaw.logjoin import Joiner
+from sidecar.openclaw.loglines import LogLine, is_openclaw_log, parse_block, parse_record
+from sidecar.openclaw.logrepeats import Repeats
+from sidecar.openclaw.logtimes import STEP, LogClock
+from sidecar.report.spool import Item, Spool
+
+Progress = Callable[[int, int | None], None]
+"""Takes the bytes read so far and their total, which a pipe does not have."""
+
+_KNOWN = "an OpenClaw log, event JSON Lines or an OTLP body (text in UTF-8, plain or gzipped)"
+_PROTOBUF = re.compile(rb"\n[^\x12]{0,65536}\x12")  # the tags of a request's first two levels
+_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t]*[\r\n])")  # an array, or objects over many lines
+_OTLP_JSON = re.compile(rb'\s*\{\s*"resource(?:Spans|Logs|Metrics)"')
+
+
+class Source(Record):
+    name: str
+    kind: Literal["openclaw_log", "events", "otlp", "empty", "unknown"] = "empty"
+    bytes: int = 0  # after decompression
+    lines: int = 0  # for OTLP: spans and log records
+    events: int = 0  # events, spans, and the log lines that tell of failover
+    note: str | None = None
+
+    @property
+    def known(self) -> bool:
+        return self.kind not in ("empty", "unknown")
+
+
+def read_sources(paths: Sequence[str | Path], classify: Classify, progress: Progress | None = None) -> "Reading":
+    return Reading(find_inputs(paths), classify, progress)
+
+
+class Reading:
+    """Iterate once for the events. All input is read and checked, and `sources` is complete, before the first."""
+
+    def __init__(self, inputs: list[Input], classify: Classify, progress: Progress | None) -> None:
+        self.sources: list[Source] = []
+        self._inputs, self._classify, self._progress = inputs, classify, progress
+        self._done, self._total = 0, total_size(inputs)
+        self._spans = SpanReader(classify)
+        self._gateways: set[str | None] = set()  # the services whose spans are OpenClaw's
+        self._logged = False
+        self._now = time.time()
+
+    def __iter__(self) -> Iterator[Event]:
+        try:
+            with closing(Spool()) as spool:
+                for found in self._inputs:
+                    self._read(found, spool)
+                if not any(source.known for source in self.sources):
+                    raise InputError(self._why_nothing())
+                # A gateway's spans repeat calls that its log tells of, and have no id to be matched by.
+                told = self._gateways if self._logged else set()
+                spool.add(event for event in self._spans.flush() if event.runtime not in told)
+                yield from self._joined(spool)
+        except sqlite3.Error as error:
+            raise InputError(f"cannot sort the input in a temporary file ({error}): set TMPDIR") from None
+
+    def _joined(self, items: Iterable[Item]) -> Iterator[Event]:
+        joiner, repeats = Joiner(self._classify), Repeats()
+        for item in items:
+            if not isinstance(item, LogLine):
+                yield item
+            elif repeats.is_new(item):
+                yield from joiner.join([item])
+        yield from joiner.flush()
+
+    def _read(self, found: Input, spool: Spool) -> None:
+        source = Source(found.name)
+        self.sources.append(source)
+        try:
+            written = found.path.stat().st_mtime if found.path and found.path.is_file() else self._now
+            with open_input(found.path, self._advance) as stream:
+                spool.add(self._count(source, self._items(source, _measure(source, blocks(stream)), written)))
+        except (OSError, zlib.error, InputError) as error:
+            reason = getattr(error, "strerror", None) or str(error)
+            if found.named or source.known:
+                raise InputError(f"{printable(source.name)}: {reason}") from None
+            source.kind, source.note = "unknown", reason
+
+    def _advance(self, count: int) -> None:
+        self._done += count
+        if self._progress:
+            self._progress(self._done, self._total and max(self._total, self._done))
+
+    def _count(self, source: Source, items: Iterator[Item]) -> Iterator[Item]:
+        for item in items:
+            if not isinstance(item, LogLine) or item.kind != "names":
+                source.events += 1
+                self._logged |= isinstance(item, LogLine)
+            yield item
+
+    def _items(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[Item]:
+        head = next(content, b"").removeprefix(codecs.BOM_UTF8)
+        content = chain([head], content)
+        if _PROTOBUF.match(head):
+            content = iter([body := whole(content)])
+            if export := decode_file(body):
+                return self._otlp(source, [export])
+        elif _DOCUMENT.match(head):
+            content = iter([head := _as_lines(whole(content))])
+        if _OTLP_JSON.match(head):
+            return self._otlp(source, (_export(block) for block in content if block.strip()))
+        if holds_events(head):
+            return self._events(source, content, written)
+        return self._log(source, content, written)
+
+    def _otlp(self, source: Source, exports: Iterable[Export]) -> Iterator[LogLine]:
+        def counted(spans: Iterable[Span]) -> Iterator[Span]:
+            for span in spans:
+                source.events += 1
+                if span.source.scope == "openclaw":
+                    self._gateways.add(span.source.service)
+                yield span
+
+        source.kind, records, rejected = "otlp", 0, 0
+        for export in exports:
+            before = source.events
+            self._spans.read(counted(export.spans()))
+            records += source.events - before
+            for record in export.logs():
+                records += 1
+                if line := parse_record(record.time or self._now, record.body, record.attributes):
+                    yield line
+            if export.rejected:
+                rejected += export.rejected
+                source.note = f"{rejected} of its records could not be read: {export.problem}"
+        source.lines = records
+
+    def _events(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[Event]:
+        source.kind, latest = "events", written
+        lines = (line for block in content for line in block.splitlines(keepends=True))
+        for number, line in enumerate(lines, start=1):
+            if not line.strip():
+                continue
+            try:
+                event = parse_event(line, self._classify, latest + STEP, self._now)
+            except InputError as error:
+                if line.endswith(b"\n") or "truncated" not in str(error):
+                    raise InputError(f"line {number}: {error}") from None
+                source.note = f"line {number} is only half written, and was left out"
+            else:
+                latest = event.time
+                yield event
+
+    def _log(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[LogLine]:
+        clock = LogClock(written)
+        for block in content:
+            lines = list(parse_block(block, clock))
+            if not source.known and block.strip():
+                source.kind = "openclaw_log" if lines or is_openclaw_log(block) else "unknown"
+            yield from lines
+        if source.kind == "unknown":
+            raise InputError(f"nothing in it is known. Expected {_KNOWN}")
+
+    def _why_nothing(self) -> str:
+        if len(self.sources) == 1 and self.sources[0].kind == "empty":
+            return f"{printable(self.sources[0].name)} is empty. Expected {_KNOWN}"
+        return f"found no file that is {_KNOWN}; looked at {len(self.sources)}"
+
+
+def _measure(source: Source, content: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        for block in content:
+            source.bytes += len(block)
+            source.lines += block.count(b"\n") + (block[-1:] not in b"\n")
+            yield block
+    except EOFError:
+        source.note = "the gzip data is cut short, and was read up to there"
+
+
+def _export(block: bytes) -> Export:
+    if export := decode_file(block):
+        return export
+    raise InputError("it begins as OTLP JSON, but holds lines that are something else")
+
+
+def _as_lines(document: bytes) -> bytes:
+    """A JSON array, or objects that were printed over many lines, as JSON Lines."""
+    decoder = msgspec.json.Decoder(list[msgspec.Raw] if document.lstrip().startswith(b"[") else msgspec.Raw)
+    try:
+        values = decoder.decode_lines(document)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(str(error)) from None
+    objects = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
+    return b"".join(bytes(raw).translate(None, b"\r\n") + b"\n" for raw in objects)
