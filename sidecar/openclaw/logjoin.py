@@ -7,6 +7,8 @@ error the session's key. They are joined by what each run is known to be doing w
 from collections.abc import Iterable
 from typing import Any
 
+from cachetools import TTLCache
+
 from sidecar.model.errors import Classify, ErrorClass, ProviderError, Verdict
 from sidecar.model.events import Attempt, Event, Outcome, Switch, TurnEnd, TurnOutcome
 from sidecar.model.routes import provider_of
@@ -42,6 +44,7 @@ _ANSWERING = 120.0
 class Joiner:
     def __init__(self, classify: Classify) -> None:
         self._classify = classify
+        self._verdicts: TTLCache[object, Verdict] = TTLCache(100, ttl=1)  # brief, as the rules can change
         self._runs = Runs()
         self._lanes: Table[str, float] = Table(str, float)  # session keys whose decision line is about to come
         self._swept = 0.0
@@ -59,7 +62,7 @@ class Joiner:
 
     def session_of(self, run_id: str) -> str | None:
         names = self._runs.names.rows.get(run_id)
-        return names and (names.session or names.key or names.session_id)
+        return (names.session or names.key or names.session_id) if names else None
 
     def teach(self, *, run: str | None = None, session_id: str | None = None, key: str | None = None) -> None:
         """Takes ids that belong together. The events that this frees come with the next `join` or `expire`."""
@@ -242,7 +245,7 @@ class Joiner:
                 run = runs.merge(part, run) if part else run
             if SWITCH_ERROR in line.error or (run and run.bounced == line.model):
                 return run or runs.make_up(time), True
-        key = self._take_lane(time, run and runs.key_of(run)) if line.kind in ("failed", "stopped") else None
+        key = self._take_lane(time, runs.key_of(run) if run else None) if line.kind in ("failed", "stopped") else None
         run = run or self._run_without_id(line, key)
         if not runs.key_of(run):
             runs.learn(run.names, None, key)
@@ -295,11 +298,19 @@ class Joiner:
 
         return self._runs.find(part.first, is_waiting, _ANSWERING, _ANSWERING)
 
+    def _verdict_of(self, line: LogLine) -> Verdict:
+        """A loop repeats one error. A stated wait may be a date, so it is read each time."""
+        same = provider_of(line.model), line.status, line.error
+        verdict = self._verdicts.get(same)
+        if verdict is None or verdict.wait is not None:
+            error = ProviderError(status=line.status, body=line.error or None)
+            verdict = self._verdicts[same] = self._classify(error, same[0], line.time)
+        return verdict
+
     def _attempt(self, line: LogLine, outcome: Outcome, *, final: bool = True) -> Attempt:
         verdict = Verdict("unknown")
         if outcome == "failed" and (line.error or line.status):
-            error = ProviderError(status=line.status, body=line.error or None)
-            verdict = self._classify(error, provider_of(line.model), line.time)
+            verdict = self._verdict_of(line)
         stated = _REASONS.get(line.reason, "unknown")
         return Attempt(
             session="",

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
+import re2
 
 from sidecar.openclaw.logtimes import LogClock, is_plausible
 
@@ -47,7 +48,9 @@ class LogLine(msgspec.Struct, tag="log", omit_defaults=True, gc=False):
 
 
 # Every line that matters holds one of these, so the rest of a log is never decoded.
-_MARKERS = (b"candidate", b"isError", b"failover", b"model switch", b"lane=session:", b"sessionId=")
+_MARKERS = ("candidate", "isError", "failover", "model switch", "lane=session:", "sessionId=")
+_find_markers = re2.compile("|".join(_MARKERS).encode()).finditer
+_may_be_worded = re.compile("|".join(_MARKERS[:-1])).search  # much quicker than a search for the wording
 _SIGNATURE = re.compile(
     rb'logLevelName\\?"|"subsystem\\?": ?\\?"[a-z]|\[(?:gateway|agents?|model-fallback|diagnostic|heartbeat|'
     rb"health-monitor|ws|plugins|hooks|canvas|telegram|discord|whatsapp|openclaw)(?:/[\w/-]+)?\][ \x1b]"
@@ -65,6 +68,7 @@ _WORDING = re.compile(
 _SWITCH = re.compile(r"(\w+) (?:\w+ )?attempt(?: for (\S+):|:| \S+)? (\S+/\S+) (?:->|→|-&gt;) (\S+/[^\s`\"]+)")
 _LANE = re.compile(r"(.+?)(?: durationMs=|\s*$)")
 _PAIR = re.compile(r"(?<!\S)(\w+)=([^\s`]+)")
+_ID = re.compile(r" (runId|messageId|sessionId|sessionKey)=([^\s`]+)")
 _FREE_TEXT = re.compile(r" (?:error|rawError|detail)=")
 _STATUS = re.compile(r"(?:HTTP )?([45]\d\d)\b")
 _OTHER_MESSAGE = re.compile(r"(?<!\w)\[[a-z][\w/-]*\] (?!(?:info|warn|error|debug)\b)[a-z]+:? ")
@@ -84,16 +88,13 @@ def is_openclaw_log(block: bytes) -> bool:
 
 def parse_block(block: bytes, clock: LogClock) -> Iterator[LogLine]:
     """The lines that matter among many whole lines."""
-    spans = {}
-    for marker in _MARKERS:
-        at = block.find(marker)
-        while at >= 0:
-            end = block.find(b"\n", at)
-            end = len(block) if end < 0 else end
-            spans[block.rfind(b"\n", 0, at) + 1] = end
-            at = block.find(marker, end)
-    for start in sorted(spans):
-        for text in block[start : spans[start]].decode(errors="replace").split("\r"):
+    end = 0
+    for marker in _find_markers(block):
+        at = marker.start()
+        if at < end:
+            continue
+        end = block.find(b"\n", at) + 1 or len(block)
+        for text in block[block.rfind(b"\n", 0, at) + 1 : end].decode(errors="replace").rstrip().split("\r"):
             if text and (line := parse_line(text, clock)):
                 yield line
 
@@ -104,7 +105,7 @@ def parse_line(text: str, clock: LogClock, *, wrapped: bool = False) -> LogLine 
         text = _COLOUR.sub("", text)
     start = _JSON_START.search(text)
     prefix = text[: start.start()] if start else text
-    wording = _WORDING.search(prefix)
+    wording = _WORDING.search(prefix) if _may_be_worded(prefix) else None
     if wording:
         prefix = prefix[: wording.start()]
     if wording is None and start is None:
@@ -124,7 +125,7 @@ def parse_record(time: float, body: str, attributes: Mapping[str, object]) -> Lo
     if not is_plausible(time):
         return None
     if not _WORDING.match(body):
-        if "openclaw.subsystem" in attributes or not any(marker.decode() in body for marker in _MARKERS):
+        if "openclaw.subsystem" in attributes or not any(marker in body for marker in _MARKERS):
             line = _names(body)
         else:
             return parse_line(body, LogClock(time))
@@ -235,7 +236,7 @@ def _from_fields(wording: str | None, fields: Mapping[str, Any]) -> LogLine | No
 def _names(message: str) -> LogLine | None:
     if "sessionId=" not in message:
         return None
-    pairs = _pairs(message)
+    pairs = dict(_ID.findall(_FREE_TEXT.split(message, maxsplit=1)[0]))
     run = _name(pairs.get("runId"))
     if run is None and "channel=webchat" in message:  # there, and only there, the message's id is the run's
         run = _name(pairs.get("messageId"))

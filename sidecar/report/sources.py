@@ -200,10 +200,11 @@ def _export(block: bytes) -> Export:
 
 def _as_lines(document: bytes) -> bytes:
     """A JSON array, or objects that were printed over many lines, as JSON Lines."""
-    decoder = msgspec.json.Decoder(list[msgspec.Raw] if document.lstrip().startswith(b"[") else msgspec.Raw)
     try:
-        values = decoder.decode_lines(document)
+        if document.lstrip().startswith(b"["):
+            objects = msgspec.json.decode(document, type=list[msgspec.Raw])
+        else:
+            objects = msgspec.json.Decoder(msgspec.Raw).decode_lines(document)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
-    objects = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
     return b"".join(bytes(raw).translate(None, b"\r\n") + b"\n" for raw in objects)

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
-from itertools import count
 from pathlib import Path
 
 from tests.support.logs import FORMS, as_other_session, log_text
@@ -34,13 +33,14 @@ def ordinary(form, number, stamp):
 def write_log(path, form, size):
     """Gives the number of loops in it."""
     loop, filler = log_text("3.28-loop_broken", form), "".join(ordinary(form, n, "@") for n in range(ORDINARY_LINES))
+    loops = 0
     with path.open("wb") as file:
-        for loops in count(1):
+        while file.tell() < size:
+            loops += 1
             start = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=10 * loops)
             text = filler.replace("@", start.isoformat(timespec="milliseconds")) + as_other_session(loop, loops, start)
             file.write(text.encode())
-            if file.tell() >= size:
-                return loops
+    return loops
 
 
 def measure(name, command, path):
