@@ -72,6 +72,14 @@ def candidates(chains: Json, agent: str, selected: str) -> list[str]:
     return list(dict.fromkeys([selected, *fallbacks, primary]))
 
 
+def spell_chains(chains: Json) -> str:
+    blocks = {"default": _default_block(chains)} | {entry["id"]: entry["model"] for entry in chains["agents"]["list"]}
+    return "; ".join(
+        f"{agent} {' -> '.join([block.get('primary', 'the default primary'), *block.get('fallbacks', ())])}"
+        for agent, block in blocks.items()
+    )
+
+
 def section(config: Json, *keys: str) -> Json:
     """The object at this path, or an empty one."""
     for key in keys:

@@ -14,8 +14,9 @@ from dotenv import dotenv_values
 
 from sidecar.model.base import InputError
 from sidecar.openclaw.chains import Json, section
-from sidecar.openclaw.configfile import parse_json5, read_config, read_text, substitute, unset_variable
+from sidecar.openclaw.configfile import read_config, read_json5, substitute, unset_variable
 from sidecar.openclaw.gateway import Address
+from sidecar.rules.files import read_text
 
 DEFAULT_PORT = 18789
 DEFAULT_LOG_FOLDER = Path("/tmp/openclaw")
@@ -97,9 +98,7 @@ class Installation:
         if provider.get("mode") == "singleValue":
             return read_text(path)
         steps = (step.replace("~1", "/").replace("~0", "~") for step in name.split("/")[1:])
-        return reduce(
-            lambda value, step: value.get(step) if isinstance(value, dict) else None, steps, parse_json5(path)
-        )
+        return reduce(lambda value, step: value.get(step) if isinstance(value, dict) else None, steps, read_json5(path))
 
     def _fingerprint(self) -> bytes | None:
         tls = section(self.config, "gateway", "tls")

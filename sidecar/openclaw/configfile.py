@@ -6,28 +6,15 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import pyjson5
-
 from sidecar.model.base import InputError
+from sidecar.rules.files import read_text
+from sidecar.rules.json5 import decode_json5
 
 MAX_FILE_BYTES = 4 << 20
 MAX_INCLUDE_DEPTH = 10
 MAX_FILES = 200
 MAX_NESTING = 64
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text") from error
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
-    return text
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -53,17 +40,8 @@ def unset_variable(text: str) -> str | None:
     return found[2] if found else None
 
 
-def parse_json5(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        return pyjson5.decode(text, MAX_NESTING)
-    except pyjson5.Json5NestingTooDeep as error:
-        raise InputError(f"{path} is nested more than {MAX_NESTING} levels deep") from error
-    except pyjson5.Json5DecoderException as error:
-        # The parser's own text is not shown: it may hold what was read so far, secrets included.
-        near = re.search(r"near (\d+)", error.message or "")
-        line = text.count("\n", 0, max(int(near[1]) - 1, 0)) + 1 if near else None
-        raise InputError(f"{path} is not valid JSON5" + (f" (near line {line})" if line else "")) from None
+def read_json5(path: Path) -> Any:
+    return decode_json5(read_text(path, MAX_FILE_BYTES), str(path), MAX_NESTING)
 
 
 class _Includes:
@@ -76,7 +54,7 @@ class _Includes:
             raise InputError(f"{path} includes itself")
         if len(parents) > MAX_INCLUDE_DEPTH or self._files > MAX_FILES:
             raise InputError(f"{path}: $include goes past {MAX_INCLUDE_DEPTH} levels or {MAX_FILES} files")
-        return self._expand(parse_json5(path), (*parents, path))
+        return self._expand(read_json5(path), (*parents, path))
 
     def _expand(self, value: Any, files: tuple[Path, ...]) -> Any:
         if isinstance(value, list):

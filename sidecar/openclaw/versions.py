@@ -50,9 +50,6 @@ def why_not_act(version: str, methods: Collection[str], scopes: Collection[str])
 
 def why_not_pin(version: str, pulled_back: bool) -> str | None:
     """Why a pin could do harm here, if it could. A session that is being pulled back has no fallbacks to lose."""
-    traits = traits_of(version)
-    if pulled_back or (traits.known and not traits.pin_turns_fallbacks_off):
+    if pulled_back or traits_of(version).known:
         return None
-    if traits.known:
-        return f"on OpenClaw {version} a pin would turn the session's own fallbacks off"
     return f"a pin has not been shown to be safe on OpenClaw {version}"

@@ -160,7 +160,6 @@ def test_any_config_gives_well_formed_chains(value):
 def test_an_unknown_version_is_pinned_only_when_it_shows_the_loop():
     assert traits_of("2026.3.28-1").known
     assert why_not_pin("2026.3.28", pulled_back=False) is None
-    assert "fallbacks off" in why_not_pin("2026.9.6", pulled_back=False)
     for version in "2026.3.31", "2027.1.1", "dev":
         assert "not been shown" in why_not_pin(version, pulled_back=False)
         assert why_not_pin(version, pulled_back=True) is None

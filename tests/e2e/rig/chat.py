@@ -79,5 +79,11 @@ class Chat:
         entry = (await self.call("sessions.patch", key=session))["entry"]
         return f"{entry['providerOverride']}/{entry['modelOverride']}" if entry.get("modelOverride") else None
 
+    async def comes_to(self, model, session=MAIN):
+        async def arrived():
+            return await self.override(session) == model
+
+        await until(arrived, f"the override of {session} to be {model}")
+
     def _note(self, name, payload):
         self.events.append((time.time(), name, payload))

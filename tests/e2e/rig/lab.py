@@ -105,6 +105,12 @@ class Lab:
     def pull_backs(self):
         return self.gateway.log.count(PULL_BACK)
 
+    async def at_rest(self, seconds=12):
+        """Whether nothing is called or pulled back for longer than any pause in a loop."""
+        before = self.pull_backs(), len(self.providers.calls)
+        await asyncio.sleep(seconds)
+        return (self.pull_backs(), len(self.providers.calls)) == before
+
     def _write_state(self):
         config = self._config()
         if self._edit:

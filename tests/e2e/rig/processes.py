@@ -88,6 +88,23 @@ class Sidecar(Process):
         incidents = (await self.get("/v1/incidents"))["incidents"]
         return [incident for incident in incidents if session in (None, incident["session"])]
 
+    async def settled(self, action, session=None, seconds=180):
+        """The latest action of this kind that is no longer pending."""
+
+        async def find():
+            actions = [one for incident in await self.incidents(session) for one in reversed(incident["actions"])]
+            return next((one for one in actions if one["action"] == action and one["result"] != "pending"), None)
+
+        return await until(find, f"the result of a {action}", seconds)
+
+    async def closed(self, session=None):
+        """The session's newest incident, once it is no longer open."""
+
+        async def find():
+            return next((one for one in (await self.incidents(session))[:1] if one["state"] != "open"), None)
+
+        return await until(find, "an incident to close")
+
     async def _ready(self):
         self.assert_running()
         with contextlib.suppress(aiohttp.ClientError):
