@@ -34,7 +34,7 @@ _messages = msgspec.json.Decoder(list[Raw])
 def answered_tools(request: str, time: float) -> tuple[ToolCall, ...] | None:
     """The tool calls whose results end this request. None if it cannot be read, as when it was cut short."""
     try:
-        messages = _messages_of(request)
+        messages = _messages_of(request) if request else None
         return None if messages is None else _last_step(messages, time)
     except _UNREADABLE:
         return None
@@ -42,9 +42,12 @@ def answered_tools(request: str, time: float) -> tuple[ToolCall, ...] | None:
 
 def asked_tools(reply: str, time: float) -> tuple[ToolCall, ...]:
     """The tool calls that a reply asks for. Their results are unknown."""
+    if "tool_call" not in reply:
+        return ()
     try:
-        messages = (_messages_of(reply) or [])[:1] if "tool_call" in reply else []
-        calls = [call for message in messages for part in _parts(message) if (call := _call_in(part))]
+        calls = [
+            call for message in (_messages_of(reply) or [])[:1] for part in _parts(message) if (call := _call_in(part))
+        ]
         return tuple(tool_call(name, arguments, None, time) for _, name, arguments in calls[:MAX_TOOLS_IN_STEP])
     except _UNREADABLE:
         return ()

@@ -37,7 +37,9 @@ class Pairing:
         """False for a span seen before. Of a pair, the one that is not to become an attempt is marked as counted."""
         if (call.trace, call.span) in self._calls:
             return False
-        pair = self._related(call) or min(self._nested(call), key=_distance, default=None)
+        pair = self._related(call)
+        if not pair and (nested := [*self._nested(call)]):
+            pair = min(nested, key=_distance)
         self._calls[call.trace, call.span] = self._last_child[call.trace, call.parent] = call
         if pair:
             self._unlist(pair[1])
@@ -65,7 +67,8 @@ class Pairing:
         for teller, calls in self._outermost.get(call.process, {}).items():
             if teller != own:
                 place = bisect_right(calls, call.time, key=_time)
-                for other in calls[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]:
+                first = bisect_left(calls, call.start, max(place - _NEIGHBOURS, 0), key=_time)
+                for other in calls[first : place + _NEIGHBOURS]:
                     if own not in other.tellers and abs(other.time - call.time) <= _ENDS_WITHIN:
                         pair = (call, other) if (call.start, other.time) < (other.start, call.time) else (other, call)
                         if _encloses(*pair):
@@ -108,8 +111,12 @@ def _encloses(outer: Call, inner: Call) -> bool:
         # A failure within a success was retried. A success within a failure is a reply that the framework refused.
         and (outer.outcome == inner.outcome or (outer.outcome, inner.outcome) == ("failed", "ok"))
         and (outer.trace == inner.trace or inner.terse or not inner.parent)
-        and undated(outer.name) == undated(inner.name)
+        and _same_model(outer, inner)
     )
+
+
+def _same_model(one: Call, other: Call) -> bool:
+    return one.name == other.name or undated(one.name) == undated(other.name)
 
 
 def _distance(pair: tuple[Call, Call]) -> tuple[bool, bool, bool, float]:
@@ -124,7 +131,7 @@ def _distance(pair: tuple[Call, Call]) -> tuple[bool, bool, bool, float]:
 
 def _merge(outer: Call, inner: Call) -> None:
     """The outer span knows the session and the error's text; the inner one knows what went over the wire."""
-    if undated(outer.name) != undated(inner.name):
+    if not _same_model(outer, inner):
         outer.provider, outer.name, outer.requested = inner.provider, inner.name, inner.requested
     if outer.error_class == "unknown":
         outer.error_class = inner.error_class or "unknown"

@@ -6,7 +6,7 @@ sender's next batch: the session, which may be named only by a parent, and a ful
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from sidecar.ingest.otlp.facts import Call, Fact
 from sidecar.ingest.otlp.names import ModelNames
 from sidecar.ingest.otlp.pairing import Pairing
 from sidecar.ingest.otlp.records import Span, text
+from sidecar.ingest.otlp.verdicts import Verdicts
 from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH
 from sidecar.model.errors import Classify
 from sidecar.model.events import Attempt, Event, ToolCall, TurnEnd, TurnOutcome
@@ -47,10 +48,6 @@ class Trace(Struct, omit_defaults=True, gc=False):
     outcome_time: float = 0
     ended: bool = False
 
-    @property
-    def key(self) -> str:
-        return self.id + self.runtime
-
     def traceparent(self, span: str) -> str:
         return f"00-{self.id}-{span}-01"
 
@@ -58,8 +55,8 @@ class Trace(Struct, omit_defaults=True, gc=False):
 class SpanReader:
     def __init__(self, classify: Classify) -> None:
         self.waiting: Table[str, Trace] = Table(str, Trace)
-        self._classify = classify
-        self._traces: OrderedDict[tuple[str, bytes], Trace] = OrderedDict()
+        self._classify = Verdicts(classify)
+        self._traces: OrderedDict[str, Trace] = OrderedDict()
         self._changed: dict[str, Trace] = {}
         self._fresh: list[tuple[float, float, Call, Trace]] = []
         self._pairing, self._names = Pairing(), ModelNames()
@@ -67,7 +64,6 @@ class SpanReader:
     def resume(self) -> None:
         """Takes up the traces that a store has put back into `waiting`."""
         for trace in self.waiting.rows.values():
-            self._traces[trace.runtime, bytes.fromhex(trace.id)] = trace
             for fact in trace.held:
                 if isinstance(fact, Call):
                     self._pairing.add(fact)
@@ -87,10 +83,11 @@ class SpanReader:
                 facts = [*found, *facts] if facts else found
                 break
         trace = self._trace_of(span)
-        for rank in range(trace.session_rank):
-            if SESSION_KEYS[rank] in span.attributes and (session := text(span.attributes, SESSION_KEYS[rank])):
-                trace.session, trace.session_rank = session[:MAX_NAME_LENGTH], rank
-                trace.agent = trace.agent or text(span.attributes, *AGENT_KEYS)[:MAX_NAME_LENGTH] or None
+        attributes = span.attributes
+        for key in SESSION_KEYS[: trace.session_rank]:
+            if key in attributes and (session := text(attributes, key)):
+                trace.session, trace.session_rank = session[:MAX_NAME_LENGTH], SESSION_KEYS.index(key)
+                trace.agent = trace.agent or text(attributes, *AGENT_KEYS)[:MAX_NAME_LENGTH] or None
                 break
         if not span.parent_id:
             trace.root, trace.root_end = span.span_id.hex(), span.end / 1e9
@@ -105,7 +102,7 @@ class SpanReader:
     def settle(self, now: float, wait: float = WAIT) -> Iterator[Event | None]:
         """The events that are ready, in order of time, with None for other work done so that a caller can pause."""
         fresh, self._fresh = self._fresh, []
-        fresh.sort(key=lambda entry: entry[:2])  # an inner span before its outer one
+        fresh.sort(key=itemgetter(0, 1))  # an inner span before its outer one
         for _, _, call, trace in fresh:
             if self._pairing.add(call):
                 self._names.learn(trace.runtime, call)
@@ -125,23 +122,20 @@ class SpanReader:
                 for event in self._release(trace, now, wait):
                     events.append(event)
                     yield None
-            yield None
         events.sort(key=_time)
         yield from events
         for key, trace in changed.items():  # only now, so that a crash finds each fact in the table or in history
-            self._note_waiting(key, trace, now)
+            if trace.held or key in self.waiting.rows:
+                self._note_waiting(key, trace, now)
         while len(self._traces) > MAX_TRACES:
             self._traces.popitem(last=False)
 
     def _trace_of(self, span: Span) -> Trace:
-        runtime = span.source.service or DEFAULT_RUNTIME
-        key = runtime, span.trace_id
-        if trace := self._traces.get(key):
-            self._traces.move_to_end(key)
-        else:
-            name = span.trace_id.hex()
-            trace = self._traces[key] = self.waiting.rows.get(name + runtime) or Trace(runtime, name)
-        self._changed[trace.key] = trace
+        name, runtime = span.trace_id.hex(), span.source.service or DEFAULT_RUNTIME
+        key = name + runtime
+        if not (trace := self._changed.get(key)):
+            trace = self._traces.pop(key, None) or self.waiting.rows.get(key) or Trace(runtime, name)
+            self._traces[key] = self._changed[key] = trace
         return trace
 
     def _place(self, call: Call, span: Span, trace: Trace) -> Call:
