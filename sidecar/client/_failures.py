@@ -1,0 +1,61 @@
+"""Turns an exception into an outcome. SDKs are known by the shape of their exceptions, so none is imported."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sidecar.client._attempt import AttemptError
+from sidecar.engine.error_text import flatten
+from sidecar.model.errors import ErrorClass, ProviderError
+
+MAX_CAUSES = 8
+MAX_HEADERS = 100
+MAX_HEADER_LENGTH = 256
+# No other model would mend these, and the runtime's author should see them as they are.
+BUGS = (ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError, TypeError)
+
+
+class Failure(NamedTuple):
+    error: ProviderError | None = None
+    error_class: ErrorClass | None = None  # skips classification
+
+
+def failure_of(exception: BaseException) -> Failure:
+    if isinstance(exception, AttemptError):
+        return Failure(error_class=exception.error_class)
+    if isinstance(exception, BUGS):
+        return Failure(error_class="local_error")
+    causes = [exception]
+    while causes[-1].__cause__ and len(causes) < MAX_CAUSES:
+        causes.append(causes[-1].__cause__)
+    # Frameworks wrap the SDK's exception, and the innermost answer is the provider's own.
+    answered = next((cause for cause in reversed(causes) if _status(cause) or _field(cause, "body")), None)
+    if answered is None:
+        return Failure(ProviderError(body=_text([f"{type(cause).__name__}: {cause}" for cause in causes])))
+    body = _field(answered, "body") or str(answered)
+    return Failure(ProviderError(_status(answered), _headers(answered), _text(body)))
+
+
+def _field(exception: BaseException, name: str) -> Any:
+    return getattr(exception, name, None) or getattr(getattr(exception, "response", None), name, None)
+
+
+def _status(exception: BaseException) -> int | None:
+    found = (_field(exception, name) for name in ("status_code", "status", "code"))
+    return next((int(status) for status in found if isinstance(status, int) and 100 <= status <= 599), None)
+
+
+def _headers(exception: BaseException) -> dict[str, Any] | None:
+    headers = _field(exception, "headers")
+    if not isinstance(headers, Mapping):
+        return None
+    shared = [(name, value) for name, value in headers.items() if "cookie" not in name.lower()][:MAX_HEADERS]
+    return {_encodable(name): _encodable(str(value)[:MAX_HEADER_LENGTH]) for name, value in shared}
+
+
+def _text(body: Any) -> str:
+    """The lines that the classifier would read: bounded, and without the fields that quote the request."""
+    return _encodable(flatten(body))
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,199 @@
+"""All of the client's I/O: hook calls under a deadline, the breaker, and the two drivers of steps.
+
+Async callers use the same blocking connections from a thread. So a client belongs to no event loop, and a loop
+that is busy cannot make the daemon look slow.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from weakref import WeakSet, finalize
+
+import msgspec
+
+from sidecar.client._steps import Pause, Request, Steps
+from sidecar.model.base import printable
+
+T = TypeVar("T")
+
+PROBE_EVERY = 2.0
+MAX_THREADS = 16
+MAX_BACKLOG = 1000
+MAX_ANSWER = 16 << 20
+REFUSALS = frozenset({400, 404, 409, 413, 422, 429})  # of one call, by a daemon that is well
+
+log = logging.getLogger("sidecar.client")
+
+
+class Link:
+    """Without a `url`, no call gets an answer. `http.client` reads no proxy settings and follows no redirect."""
+
+    def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+        self._url = urlsplit(url or "")
+        if url and (self._url.scheme not in ("http", "https") or not self._url.hostname or self._url.port == 0):
+            raise ValueError(f"`url` must look like http://127.0.0.1:4319, not {url!r}")
+        if token and not (token.isascii() and token.isprintable()):
+            raise ValueError("`token` must be one line of ASCII text")
+        if not timeout > 0:
+            raise ValueError(f"`timeout` must be a number of seconds above zero, not {timeout!r}")
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._timeout = timeout
+        self.up = url is not None
+        self._next_probe = 0.0 if url else float("inf")
+        self._idle: deque[HTTPConnection] = deque()
+        finalize(self, _close_all, self._idle)
+        self._start_afresh()
+        _links.add(self)
+
+    def run(self, session: str, steps: Steps[T]) -> T:
+        return _drive(steps, lambda request: self._ask(request, self._latest.get(session)))
+
+    async def arun(self, session: str, steps: Steps[T]) -> T:
+        answer = None
+        while True:
+            try:
+                step = steps.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if isinstance(step, Pause):
+                await asyncio.sleep(step.seconds)
+            answer = await self._ask_from_loop(session, step) if isinstance(step, Request) and self._usable() else None
+
+    def later(self, session: str, steps: Steps[Any]) -> None:
+        if self.up and len(self._backlog) < MAX_BACKLOG:
+            with self._lock, suppress(RuntimeError):  # no thread starts once the interpreter is exiting
+                before = self._latest.get(session)
+                job = self._threads.submit(_drive, steps, lambda request: self._ask(request, before))
+                self._put_first(session, job)
+
+    def close(self) -> None:
+        with self._lock:
+            backlog = list(self._backlog)
+        wait(backlog)
+        _close_all(self._idle)
+
+    def _start_afresh(self) -> None:
+        """Also after a fork, which copies no thread and must share no connection."""
+        _close_all(self._idle)
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "sidecar-client")
+        self._lock = threading.RLock()
+        self._backlog: set[Future[Any]] = set()
+        self._latest: dict[str, Future[Any]] = {}
+
+    def _put_first(self, session: str, job: Future[Any]) -> None:
+        """The session's next call will wait for this job."""
+
+        def forget(job: Future[Any]) -> None:
+            with self._lock:
+                self._backlog.discard(job)
+                if self._latest.get(session) is job:
+                    del self._latest[session]
+
+        with self._lock:
+            self._backlog.add(job)
+            self._latest[session] = job
+            job.add_done_callback(forget)
+
+    async def _ask_from_loop(self, session: str, request: Request) -> Any:
+        job = self._threads.submit(self._ask, request, self._latest.get(session))
+        try:
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            self._put_first(session, job)  # a turn cannot be abandoned before it has begun
+            raise
+
+    def _usable(self) -> bool:
+        """Once the daemon has failed, only a probe in the background waits for it."""
+        if not self.up and time.monotonic() >= self._next_probe:
+            self._next_probe = time.monotonic() + self._timeout + PROBE_EVERY
+            with suppress(RuntimeError):
+                self._threads.submit(self._probe)
+        return self.up
+
+    def _probe(self) -> None:
+        with suppress(OSError, HTTPException):
+            if self._exchange(Request("GET", "/v1/rules"))[0] == 200:
+                self.up = True
+                log.info("The sidecar at %s answers again", self._url.hostname)
+
+    def _ask(self, request: Request, before: Future[Any] | None) -> Any:
+        if before and self.up:
+            wait([before], self._timeout)
+        if not self._usable():
+            return None
+        try:
+            status, body = self._exchange(request)
+            if 200 <= status < 300:
+                return msgspec.json.decode(body or b"{}", type=request.answer)
+        except (OSError, HTTPException, msgspec.DecodeError, UnicodeError) as error:
+            return self._give_up(f"{type(error).__name__}: {error}")
+        problem = f"{status} {body[:300].decode(errors='replace')}"
+        if status not in REFUSALS:
+            return self._give_up(problem)
+        log.warning("The sidecar refused %s %s: %s", request.method, request.path, printable(problem))
+        return None
+
+    def _give_up(self, why: str) -> Any:
+        with self._lock:
+            was_up, self.up, self._next_probe = self.up, False, time.monotonic() + PROBE_EVERY
+        if was_up:
+            log.warning("Going on without the sidecar at %s: %s", self._url.hostname, printable(why))
+        return None
+
+    def _exchange(self, request: Request) -> tuple[int, bytes]:
+        # The daemon may have closed an idle connection. Every hook call is safe to repeat on a new one.
+        with suppress(IndexError, ConnectionError):
+            return self._exchange_on(self._idle.pop(), request)
+        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
+        return self._exchange_on(kind(self._url.netloc.rpartition("@")[2], timeout=self._timeout), request)
+
+    def _exchange_on(self, connection: HTTPConnection, request: Request) -> tuple[int, bytes]:
+        body = None if request.body is None else msgspec.json.encode(request.body)
+        try:
+            connection.request(request.method, self._url.path.rstrip("/") + request.path, body, self._headers)
+            with connection.getresponse() as response:
+                answer = response.status, response.read(MAX_ANSWER)
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append(connection)
+        return answer
+
+
+def _drive(steps: Steps[T], ask: Callable[[Request], Any]) -> T:
+    answer = None
+    while True:
+        try:
+            step = steps.send(answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        if isinstance(step, Pause):
+            time.sleep(step.seconds)
+        answer = ask(step) if isinstance(step, Request) else None
+
+
+def _close_all(connections: deque[HTTPConnection]) -> None:
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
+
+
+def _after_fork() -> None:
+    for link in _links:
+        link._start_afresh()
+
+
+_links: WeakSet[Link] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,108 @@
+"""The client object, which joins the I/O-free core to its link."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from sidecar.client._core import Core
+from sidecar.client._course import Course
+from sidecar.client._link import Link
+from sidecar.client._steps import Steps, checked
+from sidecar.client._turn import Turn
+from sidecar.client._watch import Watch
+from sidecar.client._witness import Orders, Witness
+from sidecar.engine.settings import EngineRules
+from sidecar.model.base import InputError
+from sidecar.model.decisions import TurnRequest
+from sidecar.model.routes import Override
+from sidecar.rules.load import load_rules
+
+DEFAULT_URL = "http://127.0.0.1:4319"
+
+
+class Sidecar:
+    """Failover by the daemon, or by the same engine in process while there is none. Make one and share it.
+
+    It serves sync and async callers, from any thread and event loop.
+
+    Args:
+        url: The daemon. Default: `SIDECAR_URL`, then `http://127.0.0.1:4319`.
+        token: Default: `SIDECAR_TOKEN`.
+        runtime: The name of this app, which keeps its sessions apart from those of others.
+        rules: A rules file or folder, or rules as a mapping, for use until the daemon's have been read.
+        timeout: Seconds to wait for the daemon before going on without it.
+        daemon: False uses the engine in process only.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        runtime: str | None = None,
+        rules: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        timeout: float = 0.25,
+        daemon: bool = True,
+    ) -> None:
+        checked(TurnRequest, session="any", runtime=runtime)
+        url = url or os.environ.get("SIDECAR_URL") or DEFAULT_URL
+        self._link = Link(url if daemon else None, (token or os.environ.get("SIDECAR_TOKEN", "")).strip(), timeout)
+        self._core = Core(_load(rules), runtime, time.time)
+        self._orders = Orders()
+
+    def turn(self, session: str | None = None, *, agent: str | None = None, chain: Sequence[str] | None = None) -> Turn:
+        """A turn that the engine drives. `chain` replaces the agent's models. Without `session` it stands alone."""
+        request = self._request(secrets.token_hex(8) if session is None else session, agent, chain)
+        return Turn(Course(self._core, request, partial(self._link.later, request.session)), self._link)
+
+    def watch(self, session: str, *, agent: str | None = None, on_unpin: Callable[[], object] | None = None) -> Watch:
+        """A turn that the runtime drives. `on_unpin` clears a fallback that the runtime has stored for the session."""
+        later = partial(self._link.later, session)
+        return Watch(Witness(self._core, self._orders, self._request(session, agent), later, on_unpin), self._link)
+
+    def switch(self, session: str, model: str | None, profile: str | None = None) -> None:
+        """The user's `/model`, for running turns and later ones. None goes back to the default."""
+        self._link.run(session, self._switch(session, model, profile))
+
+    async def aswitch(self, session: str, model: str | None, profile: str | None = None) -> None:
+        await self._link.arun(session, self._switch(session, model, profile))
+
+    def close(self) -> None:
+        """Waits for reports that are on their way, and closes idle connections. A normal exit does the same."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __deepcopy__(self, _: object) -> Self:
+        """Frameworks copy the models that hold a client; the copies must share its cooldowns and connections."""
+        return self
+
+    def _request(self, session: str, agent: str | None, chain: Sequence[str] | None = None) -> TurnRequest:
+        trace: dict[str, str] = {}
+        TraceContextTextMapPropagator().inject(trace)
+        runtime, traceparent = self._core.runtime, trace.get("traceparent")
+        return checked(TurnRequest, session=session, agent=agent, chain=chain, runtime=runtime, traceparent=traceparent)
+
+    def _switch(self, session: str, model: str | None, profile: str | None) -> Steps[None]:
+        checked(TurnRequest, session=session)
+        choice = None if model is None else checked(Override, model=model, source="user", profile=profile)
+        return self._core.switch(session, choice)
+
+
+def _load(rules: str | os.PathLike[str] | Mapping[str, Any] | None) -> EngineRules:
+    try:
+        if rules is None or isinstance(rules, Mapping):
+            return load_rules(over=rules).for_engine()
+        return load_rules([Path(rules)]).for_engine()
+    except InputError as error:
+        raise ValueError(str(error)) from None

@@ -1,0 +1,138 @@
+"""A turn that the engine drives: it picks each attempt, and the runtime makes the call."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack, aclosing, closing
+from inspect import isawaitable, iscoroutine
+from typing import Self, TypeVar
+
+from sidecar.client._attempt import Attempt, AttemptError, TurnStoppedError
+from sidecar.client._course import Course
+from sidecar.client._failures import BUGS, failure_of
+from sidecar.client._link import Link
+from sidecar.client._steps import Steps
+
+T = TypeVar("T")
+_AsyncItems = AsyncIterable[T] | AbstractAsyncContextManager[AsyncIterable[T]]
+
+
+class Turn:
+    """One message up to its reply, from `Sidecar.turn`. Use it in `with` or `async with`, for one call at a time.
+
+    Each method calls its function with an `Attempt`, again after each failure, until one answers or the engine
+    raises `TurnStoppedError`. Leaving the block early, as by cancellation, abandons the turn and blames no model.
+    """
+
+    def __init__(self, course: Course, link: Link) -> None:
+        self._course, self._link = course, link
+
+    @property
+    def model(self) -> str | None:
+        """The model that answered, once the turn is done."""
+        return self._course.done.model if self._course.done else None
+
+    @property
+    def notice(self) -> str | None:
+        """A sentence for the end user, if a fallback answered."""
+        return self._course.done.notice if self._course.done else None
+
+    def call(self, function: Callable[[Attempt], T]) -> T:
+        while True:
+            attempt = self._run(self._course.next())
+            try:
+                result = function(attempt)
+                if iscoroutine(result):
+                    result.close()
+                    raise TypeError("the function is async: use `await turn.acall(...)`")
+            except Exception as error:
+                self._run(self._failed(attempt, error))
+            else:
+                self._run(self._course.settle(attempt, None))
+                return result
+
+    async def acall(self, function: Callable[[Attempt], Awaitable[T]]) -> T:
+        while True:
+            attempt = await self._arun(self._course.next())
+            try:
+                result = await function(attempt)
+            except Exception as error:
+                await self._arun(self._failed(attempt, error))
+            else:
+                await self._arun(self._course.settle(attempt, None))
+                return result
+
+    def stream(self, function: Callable[[Attempt], Iterable[T] | AbstractContextManager[Iterable[T]]]) -> Generator[T]:
+        """Yields the items of the attempt that answers. The first item commits it."""
+        while True:
+            attempt = self._run(self._course.next())
+            try:
+                with ExitStack() as stack:
+                    items = function(attempt)
+                    if isinstance(items, AbstractContextManager):
+                        items = stack.enter_context(items)
+                    elif isinstance(items, Generator):
+                        stack.enter_context(closing(items))
+                    for item in items:
+                        attempt.committed = True
+                        yield item
+                _refuse_empty(attempt)
+            except Exception as error:
+                self._run(self._failed(attempt, error))
+            else:
+                return self._run(self._course.settle(attempt, None))
+
+    async def astream(
+        self, function: Callable[[Attempt], _AsyncItems[T] | Awaitable[_AsyncItems[T]]]
+    ) -> AsyncGenerator[T]:
+        """Yields the items of the attempt that answers. The first item commits it."""
+        while True:
+            attempt = await self._arun(self._course.next())
+            try:
+                async with AsyncExitStack() as stack:
+                    opened = function(attempt)
+                    items = await opened if isawaitable(opened) else opened
+                    if isinstance(items, AbstractAsyncContextManager):
+                        items = await stack.enter_async_context(items)
+                    elif isinstance(items, AsyncGenerator):
+                        await stack.enter_async_context(aclosing(items))
+                    async for item in items:
+                        attempt.committed = True
+                        yield item
+                _refuse_empty(attempt)
+            except Exception as error:
+                await self._arun(self._failed(attempt, error))
+            else:
+                await self._arun(self._course.settle(attempt, None))
+                return
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._course.abandon()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._course.abandon()
+
+    def _failed(self, attempt: Attempt, error: Exception) -> Steps[None]:
+        try:
+            yield from self._course.settle(attempt, failure_of(error))
+        except TurnStoppedError as stop:
+            if not isinstance(error, BUGS):
+                raise stop from error
+        else:
+            return
+        raise error
+
+    def _run(self, steps: Steps[T]) -> T:
+        return self._link.run(self._course.session, steps)
+
+    async def _arun(self, steps: Steps[T]) -> T:
+        return await self._link.arun(self._course.session, steps)
+
+
+def _refuse_empty(attempt: Attempt) -> None:
+    if not (attempt.committed or attempt.more):
+        raise AttemptError("empty_response")

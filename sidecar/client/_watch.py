@@ -1,0 +1,81 @@
+"""A turn that the runtime drives with its own failover, while the daemon watches."""
+
+import time
+from typing import Literal, Self
+
+from sidecar.client._attempt import Attempt
+from sidecar.client._link import Link
+from sidecar.client._steps import checked
+from sidecar.client._witness import Witness
+from sidecar.model.base import Name, Record
+from sidecar.model.routes import Model, Override
+
+
+class _Switch(Record):
+    old: Model
+    new: Model
+    source: Literal["user", "fallback", "default", "unknown"]
+
+
+class _Tool(Record):
+    name: Name
+
+
+class Watch:
+    """One message up to its reply, from `Sidecar.watch`. Use it in `with` or `async with`."""
+
+    def __init__(self, witness: Witness, link: Link) -> None:
+        self._witness, self._link = witness, link
+
+    def attempt(self, model: str, profile: str | None = None) -> "_WatchedAttempt":
+        """A `with` or `async with` block for one model call. An exception is reported and passes through.
+
+        Call the `Attempt` that it gives: under a pin, that is another model than the one asked for. After a `stop`
+        or `block` directive, entering raises `TurnStoppedError`.
+        """
+        checked(Override, model=model, profile=profile, source="auto")
+        return _WatchedAttempt(self._witness, self._link, Attempt(model, profile))
+
+    def switch(self, old: str, new: str, source: Literal["user", "fallback", "default", "unknown"]) -> None:
+        """Reports a change of model, and who asked for it. A user's switch ends a pin."""
+        checked(_Switch, old=old, new=new, source=source)
+        self._witness.switched(old, new, source)
+
+    def tool(self, name: str, arguments: object, result: object) -> None:
+        """Reports a tool call. Only a hash of the arguments' and the result's `repr` leaves the process."""
+        checked(_Tool, name=name)
+        self._witness.used_tool(name, arguments, result)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._witness.end(error)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._witness.end(error)
+
+
+class _WatchedAttempt:
+    def __init__(self, witness: Witness, link: Link, wanted: Attempt) -> None:
+        self._witness, self._link, self._attempt = witness, link, wanted
+
+    def __enter__(self) -> Attempt:
+        return self._begin(self._link.run(self._witness.session, self._witness.admit(self._attempt)))
+
+    async def __aenter__(self) -> Attempt:
+        return self._begin(await self._link.arun(self._witness.session, self._witness.admit(self._attempt)))
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None or isinstance(error, Exception):  # a cancelled call says nothing about its model
+            self._witness.called(self._attempt, self._started, error)
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.__exit__(_, error, __)
+
+    def _begin(self, attempt: Attempt) -> Attempt:
+        self._attempt, self._started = attempt, time.time()
+        return attempt

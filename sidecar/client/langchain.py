@@ -1,0 +1,192 @@
+"""A drop-in for LangChain's `with_fallbacks`. Needs `failover-sidecar[langchain]`."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from typing import Any, Generic, TypeVar
+
+from langchain_core.exceptions import OutputParserException
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessageChunk
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from pydantic import ValidationError
+
+from sidecar.client._attempt import Attempt, AttemptError, TurnStoppedError
+from sidecar.client._failures import BUGS
+from sidecar.client._lineup import Identity, Lineup, Names
+from sidecar.client._sidecar import Sidecar
+
+__all__ = ["with_fallbacks"]
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+
+
+def with_fallbacks(
+    runnable: Runnable[Input, Output],
+    fallbacks: Sequence[Runnable[Input, Output]],
+    *,
+    exceptions_to_handle: tuple[type[BaseException], ...] = (Exception,),
+    exception_key: str | None = None,
+    sidecar: Sidecar | None = None,
+    agent: str | None = None,
+    names: Names | None = None,
+) -> RunnableWithFallbacks[Input, Output]:
+    """`runnable.with_fallbacks(fallbacks)`, with the engine choosing among them.
+
+    The session is the `session_id` or `thread_id` in a call's `configurable` or `metadata`.
+
+    Args:
+        sidecar: Default: one `Sidecar()` for the process.
+        agent: The agent whose rules apply.
+        names: For each runnable, its `provider/name`, or that and its profile. Default: read from its chat model.
+    """
+    identities = [_identify(each, position) for position, each in enumerate((runnable, *fallbacks), 1)]
+    return _WithSidecar(
+        runnable=runnable,
+        fallbacks=fallbacks,
+        exceptions_to_handle=exceptions_to_handle,
+        exception_key=exception_key,
+        lineup=Lineup(identities, names, sidecar, agent),
+    )
+
+
+class _WithSidecar(RunnableWithFallbacks[Input, Output]):
+    """The base class carries `bind_tools`, `with_structured_output` and the like to every model."""
+
+    lineup: Lineup
+
+    batch = Runnable.batch  # each input is a turn of its own
+    abatch = Runnable.abatch
+
+    @classmethod
+    def is_lc_serializable(cls) -> bool:
+        return False
+
+    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
+        return super().get_name(suffix, name=name or self.name or RunnableWithFallbacks.__name__)
+
+    def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
+        def run(input: Input, run_manager: object, config: RunnableConfig) -> Output:
+            walk = _Walk(self, input, config)
+
+            def ask(attempt: Attempt) -> Output:
+                with walk.trying(attempt) as runnable:
+                    return runnable.invoke(walk.input, config, **kwargs)
+
+            with walk.raising(), walk.turn as turn:
+                return turn.call(ask)
+
+        return self._call_with_config(run, input, config)
+
+    async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
+        async def run(input: Input, run_manager: object, config: RunnableConfig) -> Output:
+            walk = _Walk(self, input, config)
+
+            async def ask(attempt: Attempt) -> Output:
+                with walk.trying(attempt) as runnable:
+                    return await runnable.ainvoke(walk.input, config, **kwargs)
+
+            with walk.raising(), walk.turn as turn:
+                return await turn.acall(ask)
+
+        return await self._acall_with_config(run, input, config)
+
+    def stream(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Output]:
+        def run(_: Iterator[Input], run_manager: object, config: RunnableConfig) -> Iterator[Output]:
+            walk = _Walk(self, input, config)
+
+            def ask(attempt: Attempt) -> Iterator[Output]:
+                with walk.trying(attempt) as runnable:
+                    for chunk in runnable.stream(walk.input, config, **kwargs):
+                        yield from walk.release(attempt, chunk)
+
+            with walk.raising(), walk.turn as turn:
+                yield from turn.stream(ask)
+
+        return self._transform_stream_with_config(iter([input]), run, config)
+
+    def astream(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Output]:
+        async def inputs() -> AsyncIterator[Input]:
+            yield input
+
+        async def run(_: AsyncIterator[Input], run_manager: object, config: RunnableConfig) -> AsyncIterator[Output]:
+            walk = _Walk(self, input, config)
+
+            async def ask(attempt: Attempt) -> AsyncIterator[Output]:
+                with walk.trying(attempt) as runnable:
+                    async for chunk in runnable.astream(walk.input, config, **kwargs):
+                        for released in walk.release(attempt, chunk):
+                            yield released
+
+            with walk.raising(), walk.turn as turn:
+                async with aclosing(turn.astream(ask)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+
+        return self._atransform_stream_with_config(inputs(), run, config)
+
+
+class _Walk(Generic[Output]):
+    """One input's way along the runnables, with errors handled and raised as `with_fallbacks` does."""
+
+    def __init__(self, owner: _WithSidecar[Any, Output], input: Any, config: RunnableConfig) -> None:
+        if owner.exception_key and not isinstance(input, dict):
+            raise ValueError(f"with `exception_key`, the input must be a dictionary, not {type(input).__name__}")
+        known = {**config.get("metadata", {}), **config.get("configurable", {})}
+        self.turn = owner.lineup.turn(known.get("session_id") or known.get("thread_id"))
+        self.input, self._owner = input, owner
+        self._errors: list[Exception] = []
+        self._held: list[Any] = []
+
+    @contextmanager
+    def trying(self, attempt: Attempt) -> Iterator[Runnable[Any, Output]]:
+        runnable = list(self._owner.runnables)[self._owner.lineup.index(attempt)]
+        self._held = []
+        try:
+            yield runnable
+        except Exception as error:
+            self._errors.append(error)
+            if not isinstance(error, self._owner.exceptions_to_handle):
+                raise AttemptError("local_error") from error
+            if self._owner.exception_key:
+                self.input = {**self.input, self._owner.exception_key: error}
+            # A parser's error quotes the reply, and a fallback may be there to cover for a step's bug.
+            if isinstance(error, (OutputParserException, ValidationError, *BUGS)):
+                raise AttemptError("unknown") from error
+            raise
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        try:
+            yield
+        except TurnStoppedError as stop:
+            if not self._errors:
+                raise
+            error = self._errors[-1 if stop.reason in ("committed", "not_retryable") else 0]
+            error.add_note(str(stop))
+            raise error from error.__cause__
+
+    def release(self, attempt: Attempt, chunk: Any) -> list[Any]:
+        """Holds back a stream's blank opening chunks, so that a failure after them can still fall back."""
+        self._held.append(chunk)
+        blank = isinstance(chunk, AIMessageChunk) and not (
+            chunk.content or chunk.tool_call_chunks or chunk.additional_kwargs or chunk.chunk_position == "last"
+        )
+        if blank and not attempt.committed:
+            return []
+        released, self._held = self._held, []
+        return released
+
+
+def _identify(runnable: Runnable[Any, Any], position: int) -> Identity:
+    model = next(_chat_models(runnable), None)
+    if model is None:
+        return Identity("runnable", f"{runnable.get_name()}-{position}", None)
+    params = model._get_ls_params()
+    endpoints = (getattr(model, name, None) for name in ("openai_api_base", "anthropic_api_url", "base_url"))
+    name = params.get("ls_model_name") or model.get_name()
+    return Identity(params.get("ls_provider") or "langchain", name, next(filter(None, endpoints), None))
+
+
+def _chat_models(runnable: Runnable[Any, Any]) -> Iterator[BaseChatModel]:
+    return (node.data for node in runnable.get_graph().nodes.values() if isinstance(node.data, BaseChatModel))

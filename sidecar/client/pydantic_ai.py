@@ -1,0 +1,163 @@
+"""A drop-in for Pydantic AI's `FallbackModel`. Needs `failover-sidecar[pydantic-ai]`."""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError
+from pydantic_ai.messages import ModelMessage, ModelRequestAttempt, ModelResponse
+from pydantic_ai.models import KnownModelName, Model, ModelRequestParameters, StreamedResponse, fallback
+from pydantic_ai.settings import ModelSettings
+
+from sidecar.client._attempt import Attempt, AttemptError, TurnStoppedError
+from sidecar.client._lineup import Identity, Lineup, Names
+from sidecar.client._sidecar import Sidecar
+
+__all__ = ["FallbackModel"]
+
+
+class FallbackModel(fallback.FallbackModel):
+    """Takes the same arguments, and lets the engine choose among the models. The conversation is the session.
+
+    Args:
+        sidecar: Default: one `Sidecar()` for the process.
+        agent: The agent whose rules apply.
+        names: For each model, its `provider/name`, or that and its profile. Default: read from the models.
+    """
+
+    def __init__(
+        self,
+        default_model: Model | KnownModelName | str,
+        *fallback_models: Model | KnownModelName | str,
+        fallback_on: fallback.FallbackOn = (ModelAPIError,),
+        sidecar: Sidecar | None = None,
+        agent: str | None = None,
+        names: Names | None = None,
+    ) -> None:
+        super().__init__(default_model, *fallback_models, fallback_on=fallback_on)
+        identities = [Identity(model.system, model.model_name, model.base_url) for model in self.models]
+        self._lineup = Lineup(identities, names, sidecar, agent)
+        self._singles = [_Single(model, fallback_on, self.model_name) for model in self.models]
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        arguments = messages, model_settings, model_request_parameters
+        if _is_suspended(messages):
+            return await super().request(*arguments)
+        failures = _Failures()
+
+        async def ask(attempt: Attempt) -> ModelResponse:
+            single = self._singles[self._lineup.index(attempt)]
+            with failures.noting():
+                return await single.request(*arguments)
+
+        with failures.raising(), self._lineup.turn(_conversation(messages)) as turn:
+            response = await turn.acall(ask)
+        failures.attach_to(response)
+        return response
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        arguments = messages, model_settings, model_request_parameters, run_context
+        if _is_suspended(messages):
+            async with super().request_stream(*arguments) as response:
+                yield response
+            return
+        failures = _Failures()
+        thrown: list[Exception] = []
+
+        async def open_stream(attempt: Attempt) -> AsyncGenerator[StreamedResponse]:
+            single = self._singles[self._lineup.index(attempt)]
+            async with AsyncExitStack() as stack:
+                with failures.noting():
+                    response = await stack.enter_async_context(single.request_stream(*arguments))
+                yield response
+                if thrown:
+                    raise thrown[0]
+
+        # The consumer reads the stream, so that is where its failure shows. It is handed back to count for the model.
+        with self._lineup.turn(_conversation(messages)) as turn:
+            async with aclosing(turn.astream(open_stream)) as opened:
+                with failures.raising():
+                    response = await anext(opened)
+                failures.attach_to(response)
+                try:
+                    yield response
+                except ModelAPIError as error:
+                    thrown.append(error)
+                    with suppress(TurnStoppedError):
+                        await anext(opened, None)
+                    raise
+                await anext(opened, None)
+
+
+class _Single(fallback.FallbackModel):
+    """One model behind the framework's own wrapper, which prepares its request, judges it and traces it."""
+
+    def __init__(self, model: Model, fallback_on: fallback.FallbackOn, whole_name: str) -> None:
+        super().__init__(model, fallback_on=fallback_on)
+        self._whole_name = whole_name
+
+    @property
+    def model_name(self) -> str:
+        return self._whole_name  # the wrapper finds the request's span by this name
+
+
+class _Failures:
+    """One request's failed attempts, kept to be told the way that the framework tells them."""
+
+    def __init__(self) -> None:
+        self._errors: list[Exception] = []
+        self._attempts: list[ModelRequestAttempt] = []
+        self._unhandled: Exception | None = None
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except FallbackExceptionGroup as group:
+            self._errors += group.exceptions
+            self._attempts += group.attempts
+            error = group.exceptions[-1]
+        except Exception as outside_fallback_on:
+            self._unhandled = outside_fallback_on
+            raise AttemptError("local_error") from None
+        else:
+            return
+        # What only the user's own `fallback_on` calls a failure moves on to the next model, whatever it says.
+        raise error if isinstance(error, ModelAPIError) else AttemptError("unknown")
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        try:
+            yield
+        except TurnStoppedError as stop:
+            if self._unhandled is None:
+                group = FallbackExceptionGroup(str(stop), self._errors or [stop])
+                group.attempts = self._attempts
+                raise group from stop
+            raise self._unhandled from self._unhandled.__cause__
+
+    def attach_to(self, response: ModelResponse | StreamedResponse) -> None:
+        if self._attempts:
+            response.failed_attempts = [*self._attempts, *(response.failed_attempts or ())]
+
+
+def _conversation(messages: list[ModelMessage]) -> str | None:
+    return messages[-1].conversation_id if messages else None
+
+
+def _is_suspended(messages: list[ModelMessage]) -> bool:
+    """A paused response can only be continued by the model that began it, which the framework knows."""
+    return bool(messages) and isinstance(last := messages[-1], ModelResponse) and last.state == "suspended"

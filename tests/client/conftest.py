@@ -1,0 +1,29 @@
+import time
+
+import pytest
+
+from sidecar.client import Sidecar
+from tests.client.providers import Provider, serving
+
+# The engine's jittered pause before a retry is cut to `maxWait`.
+QUICK = {"failover": {"maxWait": "50ms"}}
+
+
+def until(condition, limit=30):
+    deadline = time.monotonic() + limit
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
+
+
+@pytest.fixture
+def provider():
+    server = Provider()
+    with serving(server) as server.url:
+        yield server
+
+
+@pytest.fixture
+def sidecar():
+    return Sidecar(daemon=False, rules=QUICK)

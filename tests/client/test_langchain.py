@@ -1,0 +1,133 @@
+import openai
+import pytest
+from langchain_anthropic import ChatAnthropic
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
+
+from sidecar.client import Sidecar, TurnStoppedError
+from sidecar.client.langchain import with_fallbacks
+from tests.client.providers import RATE_LIMIT, TOO_LONG, Break
+
+
+class Place(BaseModel):
+    """Where it is."""
+
+    city: str
+
+
+def chat_openai(provider, key="key"):
+    return ChatOpenAI(model="gpt", base_url=f"{provider.url}/v1", api_key=key, max_retries=0)
+
+
+@pytest.fixture
+def gpt(provider):
+    return chat_openai(provider)
+
+
+@pytest.fixture
+def claude(provider):
+    return ChatAnthropic(model="claude", base_url=provider.url, api_key="key", max_retries=0)
+
+
+@pytest.fixture
+def model(gpt, claude, sidecar):
+    return with_fallbacks(gpt, [claude], sidecar=sidecar)
+
+
+async def test_a_rate_limit_falls_back_and_is_remembered_by_every_way_to_call(model, provider):
+    provider.modes["gpt"] = RATE_LIMIT
+    replies = [model.invoke("Hi"), await model.ainvoke("Hi"), *model.batch(["a", "b"]), *await model.abatch(["c"])]
+    assert [reply.text for reply in replies] == ["Hello from claude"] * 5
+    assert provider.calls == ["gpt"] + ["claude"] * 5
+
+
+@pytest.mark.parametrize("mode", [RATE_LIMIT, Break(0)])
+def test_a_stream_falls_back_until_it_has_content(model, provider, mode):
+    provider.modes["gpt"] = mode
+    assert "".join(chunk.text for chunk in model.stream("Hi")) == "Hello from claude"
+
+
+async def test_an_async_stream_has_the_chunks_of_the_model_itself(model, claude, provider):
+    provider.modes["gpt"] = Break(0)
+    ours = [(chunk.content, chunk.usage_metadata) async for chunk in model.astream("Hi")]
+    assert ours == [(chunk.content, chunk.usage_metadata) async for chunk in claude.astream("Hi")]
+
+
+def test_a_stream_that_breaks_after_content_is_not_replayed(model, provider):
+    provider.modes["gpt"] = Break(1)
+    seen = []
+    with pytest.raises(openai.APIError, match="Overloaded"):
+        seen.extend(chunk.text for chunk in model.stream("Hi"))
+    assert ("".join(seen), provider.calls) == ("Hello ", ["gpt"])
+
+
+def test_tools_and_structured_output_reach_the_fallback_and_share_its_cooldowns(model, provider):
+    provider.modes["gpt"] = RATE_LIMIT
+    assert model.bind_tools([Place]).invoke("Where?").tool_calls[0]["args"] == {"city": "Oslo"}
+    assert model.with_structured_output(Place, method="function_calling").invoke("Where?") == Place(city="Oslo")
+    assert provider.calls == ["gpt", "claude", "claude"]
+
+
+def test_exhaustion_raises_the_first_error_and_then_the_stop(model, provider):
+    provider.modes = {"gpt": RATE_LIMIT, "claude": RATE_LIMIT}
+    with pytest.raises(openai.RateLimitError, match="No model can answer"):
+        model.invoke("Hi")
+    with pytest.raises(TurnStoppedError, match="Try again in"):
+        model.invoke("Hi")
+    assert provider.calls == ["gpt", "claude"]
+
+
+def test_a_faulty_request_is_not_sent_to_the_next_model(model, provider):
+    provider.modes["gpt"] = TOO_LONG
+    with pytest.raises(openai.BadRequestError):
+        model.invoke("Hi")
+    assert provider.calls == ["gpt"]
+
+
+def test_only_exceptions_to_handle_fall_back(gpt, claude, sidecar, provider):
+    provider.modes["gpt"] = RATE_LIMIT
+    with pytest.raises(openai.RateLimitError):
+        with_fallbacks(gpt, [claude], exceptions_to_handle=(KeyError,), sidecar=sidecar).invoke("Hi")
+    assert provider.calls == ["gpt"]
+
+
+def test_whole_chains_and_plain_functions_fall_back_with_the_exception_key(gpt, sidecar):
+    chain = ChatPromptTemplate([("user", "{question}")]) | gpt | JsonOutputParser()
+    last_resort = RunnableLambda(lambda input: type(input["why"]).__name__)
+    guarded = with_fallbacks(chain, [last_resort], exception_key="why", sidecar=sidecar)
+    assert guarded.invoke({"question": "Hi"}) == "OutputParserException"
+    with pytest.raises(ValueError, match="must be a dictionary"):
+        guarded.invoke("Hi")
+
+
+@pytest.mark.parametrize("config", [{"configurable": {"thread_id": "ours"}}, {"metadata": {"session_id": "ours"}}])
+def test_the_config_names_the_session(gpt, claude, sidecar, config):
+    model = with_fallbacks(gpt.bind(seed=1), [claude | StrOutputParser()], sidecar=sidecar) | StrOutputParser()
+    sidecar.switch("ours", "anthropic/claude")
+    assert model.invoke("Hi", config) == "".join(model.stream("Hi", config)) == "Hello from claude"
+    assert model.invoke("Hi") == "Hello from gpt"
+
+
+def test_names_give_each_profile_its_model(provider):
+    provider.modes["work-key"] = RATE_LIMIT
+    model = with_fallbacks(
+        chat_openai(provider, "work-key"),
+        [chat_openai(provider, "home-key")],
+        names=[("openai/gpt", "work"), ("openai/gpt", "home")],
+        sidecar=Sidecar(daemon=False, rules={"auth": {"order": {"openai": ["work", "home"]}}}),
+    )
+    assert [model.invoke("Hi").text for _ in range(2)] == ["Hello from gpt"] * 2
+    assert len(provider.calls) == 3
+
+
+def test_attempts_are_child_runs(model, provider):
+    provider.modes["gpt"] = RATE_LIMIT
+    runs = RunCollectorCallbackHandler()
+    model.invoke("Hi", {"callbacks": [runs]})
+    (root,) = runs.traced_runs
+    assert root.name == "RunnableWithFallbacks"
+    assert [(run.name, bool(run.error)) for run in root.child_runs] == [("ChatOpenAI", True), ("ChatAnthropic", False)]
