@@ -1,0 +1,139 @@
+"""Carries the breaker's directives out through the gateway's own API, and says how each went."""
+
+import asyncio
+import time
+from functools import partial
+from operator import eq
+
+from cachetools import TTLCache
+
+from sidecar.model.base import DEFAULT_RUNTIME
+from sidecar.model.incidents import Directive
+from sidecar.model.routes import Override
+from sidecar.openclaw.activity import ORIGINS
+from sidecar.openclaw.chains import Json, agent_of, primary_of
+from sidecar.openclaw.gateway import RefusedError, UnreachableError
+from sidecar.openclaw.link import Link
+from sidecar.openclaw.sessions import chosen_model, is_automatic
+from sidecar.openclaw.stopping import CannotError, stop
+from sidecar.openclaw.versions import why_not_pin
+
+_AT_ONCE = 64
+_MAX_PUT_OFF = 10_000
+_LONG_POLL = 30.0
+_POLL = 0.05
+_LATER = 1.0
+
+
+class Actuator:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._busy: set[str] = set()  # one directive at a time for a session
+        self._put_off: TTLCache[str, float] = TTLCache(_MAX_PUT_OFF, _LATER)
+
+    async def run(self) -> None:
+        await self._shorten_leases()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                pending = await self._link.hub.directives(DEFAULT_RUNTIME, _LONG_POLL, (*ORIGINS, None))
+                for directive in sorted(pending, key=lambda directive: directive.action == "unpin"):
+                    free = directive.session not in self._busy and len(self._busy) < _AT_ONCE
+                    if free and not self._is_put_off(directive):
+                        self._busy.add(directive.session)
+                        tasks.create_task(self._settle(directive))
+                await asyncio.sleep(_POLL)
+
+    async def _settle(self, directive: Directive) -> None:
+        began = time.time()
+        try:
+            try:
+                ok, detail = True, await self._carry_out(directive)
+            except CannotError as error:
+                ok, detail = False, str(error)
+            except RefusedError as error:
+                ok, detail = False, f"the gateway refused: {error}"
+            except UnreachableError:  # it may or may not have been done, and each is safe to do again
+                ok, detail = False, None
+            if detail is None:
+                self._put_off[directive.id] = began
+            else:
+                await self._link.hub.acknowledge(directive.id, ok, detail)
+                await self._shorten_leases()
+        finally:
+            self._busy.discard(directive.session)
+
+    def _is_put_off(self, directive: Directive) -> bool:
+        return self._put_off.get(directive.id, 0) > self._link.activity.pulse(directive.session).turn_ended
+
+    async def _shorten_leases(self) -> None:
+        """Where a pin turns a session's fallbacks off, it is given back with the turn's end and not the cooldown's."""
+        link, breaker, now = self._link, self._link.hub.core.breaker, time.time()
+        if link.traits.pin_turns_fallbacks_off and not link.only_watching:
+            for key, lease in list(breaker.leases.table.rows.items()):
+                ours = key.runtime == DEFAULT_RUNTIME and lease.origin in ORIGINS
+                if ours and not lease.not_before and not breaker.orders.of_session(key):
+                    breaker.give_back(lease, "on this gateway a pinned session has no fallbacks", now)
+            await link.hub.commit()
+
+    async def _carry_out(self, directive: Directive) -> str | None:
+        """What was done, or None if it is to stay pending."""
+        link = self._link
+        row = await link.sessions.row(directive.session)
+        if row is None:
+            if directive.incident is None and not directive.session.startswith("agent:"):
+                return None  # asked for by hand, of an app that uses the hook API
+            if directive.action == "unpin":
+                return "the session is gone"
+            raise CannotError("the gateway does not list this session")
+        if link.only_watching:
+            raise CannotError(link.only_watching)
+        if directive.action == "unpin":
+            return await self._unpin(directive, row)
+        self._check_owner(directive, row)
+        if directive.action == "pin":
+            return await self._pin(directive, row)
+        if directive.action == "stop":
+            return await stop(link, directive, row)
+        raise CannotError("only the plugin can refuse a session's turns; run `sidecar openclaw install`")
+
+    def _check_owner(self, directive: Directive, row: Json) -> None:
+        """All 2026.3.28 gateways of a machine write to one log, and each has an `agent:main:main`."""
+        feed, key, session_id = self._link.feed, row["key"], row.get("sessionId", "")
+        if directive.session == session_id:
+            self._link.activity.rename(session_id, key)
+        elif feed.key_of(session_id) != key and key in map(feed.key_of, list(self._link.sessions.strangers)):
+            raise CannotError("the loop is in another gateway's session of this name, which shares the log")
+
+    async def _pin(self, directive: Directive, row: Json) -> str | None:
+        link = self._link
+        looping, by_hand = link.activity.pulse(row["key"]).looping, directive.incident is None
+        if why_not := why_not_pin(link.gateway.version, looping or by_hand):
+            raise CannotError(why_not)
+        costs_fallbacks = link.traits.pin_turns_fallbacks_off and not looping
+        if costs_fallbacks and not by_hand and not link.activity.is_busy(row):
+            raise CannotError("the turn is over, and on this gateway a pin would leave the next one without fallbacks")
+        before = await link.sessions.override(row)
+        if not await link.hub.prepare_pin(directive.id, chosen_model(before)):
+            return None
+        if not await link.sessions.set_model(row, directive.model, partial(eq, before)):
+            raise CannotError("the user chose a model at the same moment")
+        done = f"set the session's model to {directive.model}"
+        if not costs_fallbacks:
+            return done
+        return f"{done}, which turns its fallbacks off" if by_hand else f"{done} until its turn ends"
+
+    async def _unpin(self, directive: Directive, row: Json) -> str | None:
+        link, lease = self._link, self._link.lease(directive.session)
+        outlived_turn = lease and link.activity.pulse(row["key"]).turn_ended > lease.since
+        if link.activity.is_busy(row) and not (link.traits.pin_turns_fallbacks_off and outlived_turn):
+            return None
+        primary = primary_of(link.chains, agent_of(row["key"]))
+
+        def is_ours(now: Override | None) -> bool:
+            if not lease:  # a sticky fallback, which a user may also have chosen since
+                return is_automatic(now)
+            return (now.model if now else primary) == directive.pinned
+
+        if not await link.sessions.set_model(row, directive.model, is_ours):
+            return "left the model that the user has chosen since"
+        return f"set the session's model back to {directive.model or 'its default'}"

@@ -1,0 +1,210 @@
+"""Keeps the sidecar attached to one OpenClaw gateway, whichever of them starts first or restarts."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from sidecar.hub import Hub
+from sidecar.model.base import InputError, printable
+from sidecar.openclaw import config, tailing, turns
+from sidecar.openclaw.activity import Activity
+from sidecar.openclaw.actuator import Actuator
+from sidecar.openclaw.chains import Json, chains_of, section, spell_chains
+from sidecar.openclaw.device import Device
+from sidecar.openclaw.gateway import Address, Gateway, GatewayError, RefusedError, connect, websocket_url
+from sidecar.openclaw.link import Link
+from sidecar.openclaw.logfeed import LogFeed
+from sidecar.openclaw.sessions import Sessions
+from sidecar.openclaw.versions import Traits, traits_of, why_not_act
+
+log = logging.getLogger(__name__)
+
+_RETRY = 1.0
+_RETRY_REFUSED = 15.0  # a gateway locks out an address that keeps offering a wrong token
+_READ_CONFIG = 1.0
+_ASK_FOR_CONFIG = 30.0
+
+
+class Target(NamedTuple):
+    """Where to look for the gateway, as the user gave it."""
+
+    local: bool  # its files are on this machine
+    state_dir: Path | None = None
+    url: str | None = None
+    token_file: Path | None = None
+
+    @classmethod
+    def of(cls, openclaw: str | None, url: str | None, token_file: Path | None) -> Self | None:
+        """None if no gateway is asked for. `openclaw` is a folder or, as in a variable, a word for yes or no."""
+        word = (openclaw or "no").lower()
+        local = word not in ("0", "false", "no", "off")
+        state_dir = Path(openclaw) if openclaw and local and word not in ("1", "true", "yes", "on") else None
+        if not (local or url or token_file):
+            return None
+        return cls(local or not url, state_dir, url and websocket_url(url), token_file)
+
+    def locate(self) -> tuple[Address, config.Installation | None]:
+        url, secret = self.url, config.read_secret(self.token_file) if self.token_file else None
+        if url and not self.local:
+            secret = secret or os.environ.get("OPENCLAW_GATEWAY_TOKEN")
+            return Address(url, secret, secret), None
+        installation = config.find(self.state_dir)
+        return installation.address(url, secret), installation
+
+
+class Attachment:
+    def __init__(
+        self, hub: Hub, feed: LogFeed, target: Target, data: Path, lay_under: Callable[[Json], object]
+    ) -> None:
+        self.link: Link | None = None  # while connected
+        self._said = "not attached to a gateway yet"
+        self._hub, self._feed, self._target, self._lay_under = hub, feed, target, lay_under
+        self._device = Device.kept_in(data)
+        self._activity = Activity(feed)
+        self._chains: Json = {}
+        self._laid = 0.0
+        self._following: tuple[Path, asyncio.Task[None]] | None = None
+        hub.event_listeners.append(self._activity.see)
+
+    def status(self) -> Json:
+        link = self.link
+        return {"attached": link is not None, "version": link and link.gateway.version, "detail": self._said}
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(await self._attach_once())
+        finally:
+            self._follow(None)
+
+    async def _attach_once(self) -> float:
+        """Returns when there is no connection, with how long to wait."""
+        try:
+            address, installation = await asyncio.to_thread(self._target.locate)
+        except InputError as error:
+            self._say(f"waiting for OpenClaw: {error}")
+            return _RETRY
+        if installation and not self._chains:
+            self._lay_chains(installation.config, Traits())
+        try:
+            async with connect(address, self._device, on_event=self._activity.hear) as gateway:
+                await self._stay(gateway, address, installation)
+        except RefusedError as error:
+            self._say(f"the gateway at {address.url} refuses the sidecar, so no loop can be broken: {_cure(error)}")
+            if installation and not self._following:
+                self._follow(installation.log_path)
+            return _RETRY if error.code == "UNAVAILABLE" else _RETRY_REFUSED
+        except GatewayError as error:
+            self._say(f"waiting for the gateway at {address.url}: {error}")
+        except Exception:  # an answer of a shape that is not known must not end the daemon
+            log.exception("Could not work with the gateway at %s", address.url)
+            return _RETRY_REFUSED
+        else:
+            self._say(f"lost the gateway at {address.url}; reconnecting")
+        finally:
+            self.link = self._feed.resolver = None
+            self._activity.forget_calls()
+        return _RETRY
+
+    async def _stay(self, gateway: Gateway, address: Address, installation: config.Installation | None) -> None:
+        traits = traits_of(gateway.version)
+        why_not = (
+            "--observe is set" if self._hub.observing else why_not_act(gateway.version, gateway.methods, gateway.scopes)
+        )
+        self._lay_chains(installation.config if installation else await _remote_config(gateway), traits)
+        sessions = Sessions(gateway, installation.state_dir if installation else None, read_only=bool(why_not))
+        link = Link(self._hub, self._feed, self._activity, gateway, sessions, traits, why_not, self._chains)
+        self._feed.resolver = sessions.key_of
+        if "sessions.subscribe" in gateway.methods:
+            await gateway.call("sessions.subscribe")
+        if traits.pulls_back and not why_not:
+            await gateway.call("models.list")  # else the first pin waits seconds for the model catalog
+        log_path = await tailing.local_log(gateway) if installation else None
+        self._follow(log_path)
+        self.link = link
+        self._say(_describe(link, address, installation, log_path), logging.INFO)
+        jobs = [gateway.wait_closed(), Actuator(link).run(), turns.follow(link), self._watch(link)]
+        await _until_one_ends(jobs if log_path else [*jobs, tailing.follow_remote(self._feed, gateway)])
+
+    async def _watch(self, link: Link) -> None:
+        """Keeps the rules in step with the gateway's config, and its sessions with the rules."""
+        swept, problem = None, None
+        while True:
+            if swept is not (rules := self._hub.rules):
+                swept = rules
+                await turns.let_fallbacks_go(link)
+            await asyncio.sleep(_READ_CONFIG)
+            try:
+                if self._target.local:
+                    written = (await asyncio.to_thread(config.find, self._target.state_dir)).config
+                elif time.monotonic() - self._laid > _ASK_FOR_CONFIG:
+                    written = await _remote_config(link.gateway)
+                else:
+                    continue
+                self._lay_chains(written, link.traits)
+                link.chains, problem = self._chains, None
+            except InputError as error:
+                if problem != (problem := str(error)):
+                    log.warning("Keeping the gateway's last chains: %s", printable(problem))
+
+    def _lay_chains(self, written: Json, traits: Traits) -> None:
+        chains, self._laid = chains_of(written, traits), time.monotonic()
+        if written and chains != self._chains:
+            self._lay_under(chains)
+            self._chains = chains
+            log.info("The gateway's chains: %s", printable(spell_chains(chains)))
+
+    def _follow(self, path: Path | None) -> None:
+        if self._following and self._following[0] != path:
+            self._following[1].cancel()
+            self._following = None
+        if path and not self._following:
+            self._following = path, asyncio.create_task(tailing.follow_files(self._feed, path))
+
+    def _say(self, status: str, level: int = logging.WARNING) -> None:
+        if status != self._said:
+            self._said = status
+            log.log(level, "%s", printable(status))
+
+
+async def _until_one_ends(jobs: list[Coroutine[Any, Any, None]]) -> None:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        await next(asyncio.as_completed(tasks))
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _remote_config(gateway: Gateway) -> Json:
+    """Empty while the gateway's file is not valid."""
+    answer = await gateway.call("config.get")
+    return section(answer, "config") if answer.get("valid") else {}
+
+
+def _describe(link: Link, address: Address, installation: config.Installation | None, log_path: Path | None) -> str:
+    gateway = link.gateway
+    if link.only_watching:
+        role = f"only watching, as {link.only_watching}"
+    elif link.traits.known:
+        role = "breaking loops"
+    else:
+        role = "this version is not known, so only a session that shows the loop is pinned"
+    return (
+        f"attached to OpenClaw {gateway.version} (protocol {gateway.protocol}) at {address.url}; "
+        f"config {installation.config_path if installation else 'from the gateway'}; "
+        f"log {log_path or 'from the gateway'}; {role}"
+    )
+
+
+def _cure(error: RefusedError) -> str:
+    if "PAIR" in error.code:
+        return f"{error}; approve failover-sidecar there with `openclaw devices list` and `openclaw devices approve`"
+    if error.code.startswith("AUTH_"):
+        return f"{error}; put the gateway's token or password in a file and pass --gateway-token-file"
+    return str(error)

@@ -1,0 +1,28 @@
+"""What the parts of an attachment share while it is connected."""
+
+from dataclasses import dataclass
+
+from sidecar.hub import Hub
+from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
+from sidecar.model.incidents import Lease
+from sidecar.openclaw.activity import Activity
+from sidecar.openclaw.chains import Json
+from sidecar.openclaw.gateway import Gateway
+from sidecar.openclaw.logfeed import LogFeed
+from sidecar.openclaw.sessions import Sessions
+from sidecar.openclaw.versions import Traits
+
+
+@dataclass
+class Link:
+    hub: Hub
+    feed: LogFeed
+    activity: Activity
+    gateway: Gateway
+    sessions: Sessions
+    traits: Traits
+    only_watching: str | None  # why nothing may be changed, if that is so
+    chains: Json  # the gateway's own, whatever the rules lay over them
+
+    def lease(self, session: str) -> Lease | None:
+        return self.hub.core.breaker.leases.table.rows.get(SessionKey(DEFAULT_RUNTIME, session))
