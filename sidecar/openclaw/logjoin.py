@@ -119,7 +119,7 @@ class Joiner:
                 self._on_try(line)
             case "pulled_back" | "switched":
                 self._on_switch(line)
-            case _:
+            case "failed" | "skipped" | "succeeded" | "stopped":
                 self._on_decision(line)
 
     def _on_try(self, line: LogLine) -> None:

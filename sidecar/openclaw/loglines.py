@@ -24,6 +24,7 @@ LineKind = Literal[
     "pulled_back",
     "switched",
     "names",  # only says which ids belong together
+    "damaged",  # worded like one of these, but cut, wrapped or edited
 ]
 
 UNKNOWN_MODEL = "unknown/unknown"
@@ -48,7 +49,7 @@ class LogLine(msgspec.Struct, tag="log", omit_defaults=True, gc=False):
 
 
 # Every line that matters holds one of these, so the rest of a log is never decoded.
-_MARKERS = ("candidate", "isError", "failover", "model switch", "lane=session:", "sessionId=")
+_MARKERS = ("candidate", "isError", "failover", "model.switch", "lane=session:", "sessionId=")
 _find_markers = re2.compile("|".join(_MARKERS).encode()).finditer
 _may_be_worded = re.compile("|".join(_MARKERS[:-1])).search  # much quicker than a search for the wording
 _SIGNATURE = re.compile(
@@ -102,7 +103,7 @@ def parse_block(block: bytes, clock: LogClock) -> Iterator[LogLine]:
 def parse_line(text: str, clock: LogClock, *, wrapped: bool = False) -> LogLine | None:
     """One line of the file log or the console, behind any prefix."""
     if not text.startswith('{"0"'):
-        text = _COLOUR.sub("", text)
+        text = _COLOUR.sub("", text).replace("\xa0", " ")
     start = _JSON_START.search(text)
     prefix = text[: start.start()] if start else text
     wording = _WORDING.search(prefix) if _may_be_worded(prefix) else None
@@ -115,6 +116,8 @@ def parse_line(text: str, clock: LogClock, *, wrapped: bool = False) -> LogLine 
     if wording:
         return _dated(_from_message(text[wording.start() :], {}), clock, prefix, "console")
     record, after = _object_at(text[len(prefix) :])
+    if not record and _WORDING.search(text):
+        return LogLine("damaged")
     if line := _from_json(record, prefix, clock, wrapped):
         return line
     return _dated(_from_message(after, record), clock, prefix, "console")  # `openclaw logs`: fields, then message
@@ -125,7 +128,7 @@ def parse_record(time: float, body: str, attributes: Mapping[str, object]) -> Lo
     if not is_plausible(time):
         return None
     if not _WORDING.match(body):
-        if "openclaw.subsystem" in attributes or not any(marker in body for marker in _MARKERS):
+        if "openclaw.subsystem" in attributes or not (_may_be_worded(body) or body.startswith("{")):
             line = _names(body)
         else:
             return parse_line(body, LogClock(time))
@@ -186,12 +189,12 @@ def _from_message(message: str, fields: Mapping[str, Any]) -> LogLine | None:
     return _from_fields(wording.lastgroup, fields)
 
 
-def _switch(text: str) -> LogLine | None:
+def _switch(text: str) -> LogLine:
     if found := _SWITCH.match(text):
         when, session_id, old, new = found.groups()
         kind: LineKind = "pulled_back" if when == "before" else "switched"
         return LogLine(kind, session_id=_name(session_id), model=_text(old[:_MAX_NAME]), next=_name(new))
-    return None
+    return LogLine("damaged")
 
 
 def _pairs(text: str) -> dict[str, Any]:
@@ -208,14 +211,16 @@ def _from_fields(wording: str | None, fields: Mapping[str, Any]) -> LogLine | No
     kind: LineKind | None
     if wording in ("try_failed", "gave_up"):
         if wording == "try_failed" and fields.get("isError") not in (True, "true"):
-            return None
+            return None if "isError" in fields else LogLine("damaged")
         kind = "try_failed" if wording == "try_failed" else "gave_up"
         model = _model(fields, "provider", "model", "from") or _model(fields, "", "", "provider") or UNKNOWN_MODEL
     else:
         kind = "stopped" if wording == "stopped" else _DECISIONS.get(_name(fields.get("decision")))
         model = _model(fields, "candidateProvider", "candidateModel", "candidate") or UNKNOWN_MODEL
         cut_short = "candidate" in fields and kind in ("failed", "skipped") and "next" not in fields
-        if kind is None or cut_short or (model == UNKNOWN_MODEL and kind != "stopped"):
+        if cut_short or (model == UNKNOWN_MODEL and kind != "stopped"):
+            return LogLine("damaged")
+        if kind is None:
             return None
     error = fields.get("rawErrorPreview") or fields.get("errorPreview") or fields.get("error")
     error = _text(error[:_MAX_ERROR]) if isinstance(error, str) else ""

@@ -49,8 +49,8 @@ class Repeats:
         return list(filter(self.is_new, batch))
 
     def is_new(self, line: LogLine) -> bool:
-        if line.kind == "names":
-            return True
+        if line.kind in ("names", "damaged"):
+            return line.kind == "names"
         name, skew = _content(line), _SKEW if line.exact else _COARSE_SKEW
         copy = self._copies.number(line.time, (name, line.run, line.way))
         match = None

@@ -107,25 +107,36 @@ class Reading:
             self._progress(self._done, self._total and max(self._total, self._done))
 
     def _count(self, source: Source, items: Iterator[Item]) -> Iterator[Item]:
+        damaged = 0
         for item in items:
-            if not isinstance(item, LogLine) or item.kind != "names":
+            kind = item.kind if isinstance(item, LogLine) else None
+            if kind == "damaged":
+                damaged += 1
+                continue
+            if kind != "names":
                 source.events += 1
-                self._logged |= isinstance(item, LogLine)
+                self._logged |= kind is not None
             yield item
+        if damaged and source.kind == "openclaw_log":
+            source.note = f"{damaged} of its lines on failover cannot be read: each must be whole, and on one line"
+            if damaged > source.events:
+                source.kind = "unknown"
+                raise InputError(source.note)
 
     def _items(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[Item]:
         head = next(content, b"").removeprefix(codecs.BOM_UTF8)
         content = chain([head], content)
+        unit = "line"
         if _PROTOBUF.match(head):
             content = iter([body := whole(content)])
             if export := decode_file(body):
                 return self._otlp(source, [export])
         elif _DOCUMENT.match(head):
-            content = iter([head := _as_lines(whole(content))])
+            unit, content = "item", iter([head := _as_lines(whole(content))])
         if _OTLP_JSON.match(head):
             return self._otlp(source, (_export(block) for block in content if block.strip()))
         if holds_events(head):
-            return self._events(source, content, written)
+            return self._events(source, content, written, unit)
         return self._log(source, content, written)
 
     def _otlp(self, source: Source, exports: Iterable[Export]) -> Iterator[LogLine]:
@@ -150,7 +161,7 @@ class Reading:
                 source.note = f"{rejected} of its records could not be read: {export.problem}"
         source.lines = records
 
-    def _events(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[Event]:
+    def _events(self, source: Source, content: Iterator[bytes], written: float, unit: str) -> Iterator[Event]:
         source.kind, latest = "events", written
         lines = (line for block in content for line in block.splitlines(keepends=True))
         for number, line in enumerate(lines, start=1):
@@ -160,7 +171,7 @@ class Reading:
                 event = parse_event(line, self._classify, latest + STEP, self._now)
             except InputError as error:
                 if line.endswith(b"\n") or "truncated" not in str(error):
-                    raise InputError(f"line {number}: {error}") from None
+                    raise InputError(f"{unit} {number}: {error}") from None
                 source.note = f"line {number} is only half written, and was left out"
             else:
                 latest = event.time

@@ -40,6 +40,7 @@ PASTES = {
     "no times": without_stamp,
     "quoted": lambda line: f">     {line}  ",
     "grep": lambda line: f"logs/gateway.log:4711:{line}",
+    "from a web page": lambda line: line if line.startswith("{") else line.replace(" ", "\xa0"),
     "blank lines": lambda line: f"{line}\n",
 }
 
@@ -69,11 +70,10 @@ def test_another_programs_log_is_not():
         json.dumps({"0": '{"subsystem":"telegram"}', "1": f"inbound: {PULL_BACK}"}),
         json.dumps({"0": '{"subsystem":"telegram"}', "1": {"text": PULL_BACK}, "2": "inbound"}),
         "[agent/embedded] embedded run agent end: runId=r1 isError=false",
-        "model fallback decision: decision=candidate_failed requested=a/m candidate=a/m reas",
         "model fallback decision: decision=probe_cooldown_candidate requested=a/m candidate=a/m next=none",
     ],
 )
-def test_quotes_and_cut_lines_tell_of_nothing(line):
+def test_quotes_and_other_lines_tell_of_nothing(line):
     assert parse_line(line, LogClock(WRITTEN)) is None
 
 

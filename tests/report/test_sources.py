@@ -144,8 +144,10 @@ def test_a_folder_is_walked_and_other_files_in_it_are_listed(save, tmp_path):
         (json.dumps(EVENTS)[:-9], "input: .*truncated"),
         (OTLP_LOGS.read_bytes()[:-9], "input: .*cut short"),
         (json.dumps(OTLP_JSON)[:-9], "input: this OTLP JSON"),
+        (json.dumps([EVENTS[0], {"type": "tool"}], indent=2), "input: item 2"),
+        (f"```\n{json.dumps(OTLP_JSON, indent=2)}\n```", "input: .* must be whole, and on one line"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(save, content, message):
     with pytest.raises(InputError, match=message):
@@ -169,6 +171,15 @@ def test_a_document_past_the_limit_is_refused(save, monkeypatch):
     monkeypatch.setattr(files, "MAX_DOCUMENT", 100)
     with pytest.raises(InputError, match="too large"):
         read(save(json.dumps(EVENTS)))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_damaged_log_line_is_told_of(save, form):
+    text = log_text(LOOP, form)
+    line = next(line for line in text.splitlines() if "candidate_failed" in line)
+    found, [source] = read(save(text + line[: line.index("reason")]))
+    assert found == STORY
+    assert source.note.startswith("1 of its lines")
 
 
 def test_a_file_that_is_still_being_written_is_read_up_to_there(save):
