@@ -49,6 +49,7 @@ class TurnView(Struct, kw_only=True, omit_defaults=True):
     steered: bool = False  # a user or the breaker chose its model
     saw_default: bool = False
     outcome: TurnOutcome | None = None
+    chain_spent: bool = False  # the last model of its chain has just been given up
     judged: bool = False
     faults: tuple[Kind, ...] = ()
     trail: Trail = field(default_factory=Trail)  # since its last success
@@ -60,6 +61,14 @@ class StatedWait(Struct, array_like=True, gc=False):
     stated: float
     until: float
     turn: str
+
+
+class Over(Enum):
+    """A detector's word that it has nothing left to remember."""
+
+    FORGET = "an open incident stays open"
+    RECOVERED = "an open incident has ended"
+    MISTAKEN = "an open incident was none"
 
 
 class Scene(NamedTuple):
@@ -74,6 +83,11 @@ class Scene(NamedTuple):
     def is_waiting(self, model: str, time: float) -> bool:
         return any(wait.route.model == model and wait.until > time for wait in self.waits)
 
+    def recovery_from(self, judged: Trail) -> Over:
+        """Turns that run side by side look lost until their fallbacks are called."""
+        side_by_side = self.turn.judged and judged.marks and self.turn.last - judged.first < TURN_SILENCE
+        return Over.MISTAKEN if side_by_side else Over.RECOVERED
+
 
 class Evidence(Struct, kw_only=True, omit_defaults=True):
     """A detector's word that its fault shows, now."""
@@ -85,14 +99,6 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     other: str | None = None  # a second model that the cause names
     until: float | None = None  # the end of a stated wait
     trail: Trail | None = None  # none stands for the turn's own
-
-
-class Over(Enum):
-    """A detector's word that it has nothing left to remember."""
-
-    FORGET = "an open incident stays open"
-    RECOVERED = "an open incident has ended"
-    MISTAKEN = "an open incident was none"
 
 
 Word = Evidence | Over | None
@@ -108,11 +114,16 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     turn: str | None  # the latest of them, unless it was guessed
     agent: str | None
     origin: Origin
+    first: float
     last: float
+    shown: float  # the time of `evidence`
     actionable: bool
+    follows_turns: bool  # its trail takes in all that its turns do
+    users_choice: str | None = None
     outlives_other_turns: bool = False
     ending: Ending | None = None
     ended: float | None = None
+    answered_by: str | None = None
 
 
 class Detector(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -125,7 +136,8 @@ class Detector(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     ends_with_answer: ClassVar[bool] = False
     explains: ClassVar[tuple[Kind, ...]] = ()  # kinds that are only symptoms of this one in the same turn
 
-    woken: float = 0
+    turn: str | None = None  # for one that is `per_turn`
+    last_shown: float = 0
 
     def see(self, event: Event, scene: Scene, settings: Any) -> Word:
         raise NotImplementedError

@@ -24,7 +24,7 @@ class CooldownLockout(Detector, tag=True):
 
     def see(self, event: Event, scene: Scene, settings: CooldownLockoutSettings) -> Word:
         if isinstance(event, Attempt) and event.outcome != "skipped":
-            return Over.RECOVERED
+            return scene.recovery_from(self.trail)
         return Over.RECOVERED if isinstance(event, TurnEnd) and event.outcome == "ok" else None
 
     def judge(self, scene: Scene, settings: CooldownLockoutSettings) -> Word:
@@ -53,5 +53,5 @@ class CooldownLockout(Detector, tag=True):
             f"{because(found.error_class)}, though no provider had asked for a wait.",
             "If the provider works again, clear the cooldowns"
             + (" with `sidecar cooldown clear`." if finding.origin == "engine" else " that the runtime has stored.")
-            + " For good, let a turn with nothing left probe a cooling route, and add a fallback from another provider.",
+            + " For good, let a turn with nothing left probe a cooling route, and add another provider to the chain.",
         )

@@ -71,7 +71,9 @@ class PingPong(Detector, tag=True):
         visits.called |= called
         visits.may_return_at = attempt.time + attempt.wait if attempt.wait else None
         returns = visits.returns + self.sent_back.get(attempt.model, 0)
-        return self._evidence(attempt.model, returns, attempt.time) if returned and returns >= settings.threshold else None
+        return (
+            self._evidence(attempt.model, returns, attempt.time) if returned and returns >= settings.threshold else None
+        )
 
     def _on_switch(self, switch: Switch, settings: PingPongSettings) -> Word:
         was_left = switch.new in self.left or any(visits.route.model == switch.new for visits in self.visits)

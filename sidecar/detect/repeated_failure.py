@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from msgspec import field
 
-from sidecar.detect.base import TURN_SILENCE, Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
+from sidecar.detect.base import Detector, DetectorSettings, Evidence, Finding, Scene, Word
 from sidecar.detect.trail import Trail
 from sidecar.detect.wording import because, cure_for, listed
 from sidecar.model.errors import ErrorClass
@@ -25,11 +25,8 @@ class RepeatedFailure(Detector, tag=True):
     trail: Trail = field(default_factory=Trail)
 
     def see(self, event: Event, scene: Scene, settings: RepeatedFailureSettings) -> Word:
-        if not isinstance(event, Attempt | TurnEnd) or event.outcome != "ok":
-            return None
-        # Turns that run side by side look like failed ones until their fallbacks answer.
-        side_by_side = scene.turn.judged and self.turns and event.time - self.trail.first < TURN_SILENCE
-        return Over.MISTAKEN if side_by_side else Over.RECOVERED
+        answered = isinstance(event, Attempt | TurnEnd) and event.outcome == "ok"
+        return scene.recovery_from(self.trail) if answered else None
 
     def judge(self, scene: Scene, settings: RepeatedFailureSettings) -> Word:
         turn = scene.turn

@@ -37,7 +37,9 @@ class WaitIgnored(Detector, tag=True):
         wait = next((wait for wait in scene.waits if wait.route == event.route), None)
         if wait is None or event.started >= min(wait.until, wait.stated + BINDING_LIMIT) - _ROUNDING:
             return Over.RECOVERED if event.route == self.route else None
-        if _was_in_flight(event, wait, scene) or (self.route not in (None, event.route) and self._is_bound(scene, event)):
+        if _was_in_flight(event, wait, scene) or (
+            self.route not in (None, event.route) and self._is_bound(scene, event)
+        ):
             return None
         if self.route != event.route:
             self.route, self.calls, self.trail = event.route, 0, Trail()

@@ -5,6 +5,7 @@ from typing import Literal
 
 from sidecar.model.base import Record, SessionKey
 from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Origin
 
 Kind = Literal[
     "ping_pong", "retry_storm", "sticky_fallback", "cooldown_lockout", "repeated_failure", "wait_ignored", "tool_loop"
@@ -37,6 +38,7 @@ class Action(Record, kw_only=True):
     action: ActionKind
     model: str | None = None
     until: datetime | None = None
+    turn: str | None = None
     time: datetime
     result: ActionResult
     detail: str
@@ -59,6 +61,7 @@ class Incident(Record, kw_only=True):
     state: State
     ending: Ending | None = None
     ended_at: datetime | None = None
+    answered_by: str | None = None
     error_class: ErrorClass | None = None
     cause: str
     advice: str
@@ -94,5 +97,6 @@ class Lease(Record, kw_only=True):
     replaced: str | None = None
     since: float
     away_from: tuple[str, ...] = ()  # the pin holds while the first of these is cooling
-    not_before: float = 0
+    not_before: float | None = 0  # none for a pin that only `sidecar unpin` ends
     incident: str | None = None  # none for a pin set by hand
+    origin: Origin | None = None

@@ -1,0 +1,40 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+DEFAULT_LISTEN = "127.0.0.1:4319"
+PATH = click.Path(path_type=Path)
+
+
+def default_data() -> Path:
+    from platformdirs import user_state_path
+
+    return user_state_path("failover-sidecar")
+
+
+def duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    from sidecar.model.durations import seconds
+
+    try:
+        return None if text is None else seconds(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+data_option = click.option(
+    "--data",
+    type=PATH,
+    metavar="DIR",
+    envvar="SIDECAR_DATA",
+    default=default_data,
+    help="The folder of the history. Default: failover-sidecar in your state folder.",
+)
+rules_option = click.option(
+    "--rules",
+    type=PATH,
+    multiple=True,
+    metavar="PATH",
+    help="A rules file or folder, laid over the built-in rules. May be repeated.",
+)

@@ -1,0 +1,93 @@
+"""`sidecar serve`: the daemon."""
+
+import sys
+from typing import Any
+
+import click
+
+from sidecar.cli.options import DEFAULT_LISTEN, PATH, data_option, duration, rules_option
+
+
+def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+    from sidecar.server.options import Address
+
+    return Address.parse(text) if text else None
+
+
+@click.command("serve", context_settings={"auto_envvar_prefix": "SIDECAR"})
+@click.option(
+    "--listen",
+    default=DEFAULT_LISTEN,
+    show_default=True,
+    metavar="HOST:PORT",
+    callback=_address,
+    help="For the hook API, OTLP, metrics and the page. Beyond loopback it needs a token.",
+)
+@data_option
+@rules_option
+@click.option(
+    "--log",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Follow an OpenClaw log or a file of events. May be repeated.",
+)
+@click.option(
+    "--openclaw",
+    is_flag=False,
+    flag_value="true",
+    metavar="[STATE_DIR]",
+    help="Attach to the OpenClaw gateway of this machine. Default: the state folder that OpenClaw itself uses.",
+)
+@click.option("--gateway", metavar="URL", help="Attach to an OpenClaw gateway elsewhere, such as ws://openclaw:18789.")
+@click.option("--gateway-token-file", type=PATH, metavar="FILE", help="The gateway's token or password.")
+@click.option("--observe", is_flag=True, help="Detect and report, and change nothing.")
+@click.option("--token-file", type=PATH, metavar="FILE", help="Ask every caller but the probes for this bearer token.")
+@click.option("--telemetry-token-file", type=PATH, metavar="FILE", help="A second token, which may only send OTLP.")
+@click.option(
+    "--ops-listen",
+    metavar="HOST:PORT",
+    callback=_address,
+    help="A second port with the probes and /metrics alone, and no token.",
+)
+@click.option(
+    "--keep", default="30d", show_default=True, metavar="AGE", callback=duration, help="How long history is kept."
+)
+@click.option(
+    "--max-size",
+    type=click.IntRange(min=1),
+    default=1024,
+    show_default=True,
+    metavar="MIB",
+    help="The size past which the oldest history goes.",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="Of the daemon's own log, on standard error.",
+)
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True)
+def command(log_format: str, log_level: str, **options: Any) -> None:
+    """Run the daemon.
+
+    Each option is also read from SIDECAR_<NAME>, such as SIDECAR_TOKEN_FILE.
+
+    \b
+    Examples:
+      sidecar serve --openclaw
+      sidecar serve --rules rules.yaml
+      sidecar serve --observe --log gateway.log
+    """
+    from sidecar.server.daemon import serve
+    from sidecar.server.journal import log_to_stderr
+    from sidecar.server.options import Options
+
+    if sys.platform == "win32":
+        from asyncio import run
+    else:
+        from uvloop import run
+
+    log_to_stderr(log_format == "json", log_level)
+    run(serve(Options(**options)))

@@ -1,0 +1,147 @@
+"""The engine, the pipeline and the breaker on one database. It is handed the time, so it runs on any clock."""
+
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
+from itertools import islice
+from random import Random
+
+import msgspec
+
+from sidecar.detect.breaker import Breaker
+from sidecar.engine.engine import Engine
+from sidecar.engine.health import Health
+from sidecar.model.base import SessionKey
+from sidecar.model.events import Event
+from sidecar.model.table import Table
+from sidecar.pipeline.ledger import Ledger
+from sidecar.pipeline.pipeline import Pipeline
+from sidecar.rules.schema import Rules
+from sidecar.store.archive import SqlArchive
+from sidecar.store.database import Database
+from sidecar.store.history import Filter, History
+from sidecar.store.state import StateKeeper
+
+SESSIONS_IN_A_TICK = 500
+_BATCH = 2000
+
+
+class Core:
+    """After a call to `engine` or `breaker`, `commit` takes in what the engine did and makes it all last."""
+
+    def __init__(
+        self, rules: Rules, database: Database, now: float, *, observing: bool = False, random: Random | None = None
+    ) -> None:
+        self.database, self.rules, self.state = database, rules, StateKeeper(database)
+        self.event_listeners: list[Callable[[list[Event]], None]] = []
+        self._emitted: list[Event] = []
+        self._swept = now
+        self._versions: Table[bytes, int] = Table(bytes, int)
+        self.state.keep("rules", self._versions)
+        detect_rules = rules.for_detectors(self._version_of(rules))
+
+        archive = SqlArchive(database)
+        self.health, self.ledger = Health(), Ledger(archive)
+        self.engine = Engine(detect_rules.engine, self.health, random or Random(), self._emitted.append)
+        self.breaker = Breaker(detect_rules, self.health, self.ledger, observing)
+        self.pipeline = Pipeline(detect_rules, self.health, archive, self.ledger, self.breaker)
+
+        self.state.keep("cooldowns", self.health.cooldowns)
+        self.state.keep("choices", self.engine.overrides.chosen)
+        self.state.keep("fallbacks", self.engine.overrides.fallbacks)
+        self.state.keep("rulebooks", self.engine.rulebooks)
+        self.state.keep("orders", self.breaker.orders.table)
+        self.state.keep("leases", self.breaker.leases.table)
+        self.state.keep_turns(self.engine.turns, now)
+        self.engine.resume()
+        self.breaker.orders.resume()
+        self.ledger.now = now
+
+    @property
+    def version(self) -> int:
+        return self.engine.rules.version
+
+    @property
+    def history(self) -> History:
+        return History(self.database.connection)
+
+    def use_rules(self, rules: Rules) -> bool:
+        """False if they are the ones in force."""
+        version = self._version_of(rules)
+        if version == self.version:
+            return False
+        self.rules = rules
+        self.pipeline.rules = self.breaker.rules = rules.for_detectors(version)
+        self.engine.use_rules(self.pipeline.rules.engine)
+        return True
+
+    def take(self, events: Iterable[Event], now: float) -> list[Event]:
+        """Gives the ones that were no repeats."""
+        if self._emitted:
+            emitted = self._emitted.copy()
+            self._emitted.clear()
+            self.take(emitted, now)
+        accepted = self.pipeline.take(events, now)
+        if accepted:
+            for listener in self.event_listeners:
+                listener(accepted)
+        return accepted
+
+    def acknowledge(
+        self, directive_id: str, ok: bool, detail: str | None, now: float, replaced: str | None = None
+    ) -> bool:
+        """False for a directive that is not known."""
+        order = self.breaker.orders.table.rows.get(directive_id)
+        if order is None:
+            return False
+        if ok and replaced and order.pending and order.directive.action == "pin":
+            self.breaker.prepare(order, replaced, now)
+        if switch := self.breaker.acknowledge(order, ok, detail, now):
+            self.take([switch], now)
+        return True
+
+    def tick(self, now: float) -> None:
+        """What time alone brings about. Call it about once a second."""
+        self.engine.expire(now)
+        self.pipeline.tick(now, SESSIONS_IN_A_TICK)
+        self.breaker.tick(now, lambda key: self.is_idle(key, now))
+        if abs(now - self._swept) > 3600:
+            self._swept = now
+            self.breaker.forget_unfetched(now)
+
+    def is_idle(self, key: SessionKey, now: float) -> bool:
+        state = self.pipeline.state_of(key, now)
+        return state.idle_at <= now and not any(finding.follows_turns for finding in state.findings)
+
+    def commit(self, now: float) -> None:
+        if self._emitted:
+            self.take((), now)
+        self.state.save()
+        self.database.commit()
+
+    def _version_of(self, rules: Rules) -> int:
+        """Rises with each change, also over a restart."""
+        digest = blake2b(msgspec.json.encode(rules, order="deterministic"), digest_size=16).digest()
+        if digest not in self._versions.rows:
+            self._versions.put(digest, max(self._versions.rows.values(), default=0) + 1)
+            self._versions.trim(1)
+        return self._versions.rows[digest]
+
+
+def examine(events: Iterable[Event], rules: Rules, now: float) -> History:
+    """The incidents in events that come in any order and number, with no action taken. Memory stays flat."""
+    unsorted, database = Database(), Database()
+    staging = SqlArchive(unsorted)
+    for count, event in enumerate(events):
+        staging.add_event(event, now)
+        if not count % _BATCH:
+            unsorted.commit()
+    archive = SqlArchive(database)
+    pipeline = Pipeline(rules.for_detectors(), Health(), archive, Ledger(archive), None)
+    in_order = History(unsorted.connection).events(Filter())
+    while batch := list(islice(in_order, _BATCH)):
+        pipeline.take(batch, batch[-1].time)
+        database.commit()
+    pipeline.tick(now)
+    database.commit()
+    unsorted.close()
+    return History(database.connection)

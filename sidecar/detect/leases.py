@@ -1,0 +1,57 @@
+"""Pins in force, each with what to put back and when."""
+
+from msgspec.structs import replace
+
+from sidecar.detect.orders import Order
+from sidecar.engine.health import Health
+from sidecar.engine.settings import EngineRules
+from sidecar.model.base import SessionKey
+from sidecar.model.incidents import Lease
+from sidecar.model.table import Table
+
+MAX_LEASES = 10_000
+RETRY_RETURN = 60.0
+
+
+class Leases:
+    def __init__(self, health: Health) -> None:
+        self.table: Table[SessionKey, Lease] = Table(SessionKey, Lease)
+        self._health = health
+
+    def has_room_for(self, key: SessionKey) -> bool:
+        return key in self.table.rows or len(self.table.rows) < MAX_LEASES
+
+    def begin(self, pin: Order, rules: EngineRules, now: float) -> None:
+        """A pin on top of a pin still owes the user what the first one replaced."""
+        if pin.lease is None:
+            return
+        if not pin.prepared:
+            pin.prepared, pin.earlier = True, self.table.rows.get(pin.key)
+        lease = replace(pin.lease, since=now)
+        if pin.earlier and lease.replaced in (None, pin.earlier.model, pin.earlier.replaced):
+            lease.replaced = pin.earlier.replaced
+        if lease.away_from:
+            self._health.suspect(lease.away_from[0], pin.error_class or "unknown", rules, now)
+        self.table.put(pin.key, lease)
+
+    def undo(self, pin: Order) -> None:
+        """For a pin that was prepared and then not carried out."""
+        if pin.prepared and pin.earlier:
+            self.table.put(pin.key, pin.earlier)
+        elif pin.prepared:
+            self.table.drop(pin.key)
+
+    def postpone(self, key: SessionKey, now: float) -> None:
+        if lease := self.table.rows.get(key):
+            lease.not_before = now + RETRY_RETURN
+            self.table.put(key, lease)
+
+    def end_of(self, lease: Lease, rules: EngineRules, now: float) -> float | None:
+        hold = self._health.model_hold(lease.away_from[0], rules, now) if lease.away_from else None
+        return (
+            hold.until if hold and lease.not_before is not None and lease.not_before < hold.until else lease.not_before
+        )
+
+    def over(self, rules: EngineRules, now: float) -> list[Lease]:
+        ends = ((lease, self.end_of(lease, rules, now)) for lease in self.table.rows.values())
+        return [lease for lease, end in ends if end is not None and end <= now]

@@ -1,0 +1,82 @@
+"""Directives on their way to a runtime: who has been handed what, and what is settled."""
+
+from collections import OrderedDict
+from collections.abc import Collection
+from itertools import islice
+
+from sidecar.model.base import Record, SessionKey
+from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Origin
+from sidecar.model.incidents import Directive, Lease
+from sidecar.model.table import Table
+
+MAX_HANDED_OVER = 1000  # in one answer
+MAX_SETTLED = 10_000  # kept so that a late or repeated acknowledgement is understood
+
+
+class Order(Record, kw_only=True, omit_defaults=True):
+    directive: Directive
+    runtime: str
+    origin: Origin | None = None  # how the fault was seen; none for one given by hand
+    created: float
+    handed_over: float | None = None
+    pending: bool = True
+    acknowledged: bool = False
+    lease: Lease | None = None  # for a pin: the lease that it starts
+    error_class: ErrorClass | None = None
+    prepared: bool = False  # its lease stands already, as the runtime may have been changed
+    earlier: Lease | None = None  # what that lease replaced
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.runtime, self.directive.session)
+
+
+class Orders:
+    def __init__(self) -> None:
+        self.table: Table[str, Order] = Table(str, Order)
+        self.issued = 0
+        self._by_runtime: dict[str, dict[str, Order]] = {}
+        self._by_session: dict[SessionKey, list[Order]] = {}
+        self._settled: OrderedDict[str, None] = OrderedDict()
+
+    def resume(self) -> None:
+        for order in self.table.rows.values():
+            self._index(order)
+
+    def add(self, order: Order) -> None:
+        self.table.put(order.directive.id, order)
+        self._index(order)
+        self.issued += 1
+
+    def settle(self, order: Order) -> None:
+        if order.pending:
+            order.pending = False
+            of_runtime, of_session = self._by_runtime[order.runtime], self._by_session[order.key]
+            del of_runtime[order.directive.id]
+            of_session.remove(order)
+            if not of_runtime:
+                del self._by_runtime[order.runtime]
+            if not of_session:
+                del self._by_session[order.key]
+        self.table.put(order.directive.id, order)
+        self._index(order)
+
+    def of_session(self, key: SessionKey) -> list[Order]:
+        return list(self._by_session.get(key, ()))
+
+    def of_runtime(self, runtime: str, origins: Collection[Origin | None] | None = None) -> list[Order]:
+        orders = self._by_runtime.get(runtime, {}).values()
+        return list(islice((order for order in orders if origins is None or order.origin in origins), MAX_HANDED_OVER))
+
+    def all_pending(self) -> list[Order]:
+        return [order for orders in self._by_session.values() for order in orders]
+
+    def _index(self, order: Order) -> None:
+        if order.pending:
+            self._by_runtime.setdefault(order.runtime, {})[order.directive.id] = order
+            self._by_session.setdefault(order.key, []).append(order)
+            return
+        self._settled[order.directive.id] = None
+        if len(self._settled) > MAX_SETTLED:
+            self.table.drop(self._settled.popitem(last=False)[0])

@@ -1,0 +1,93 @@
+"""What to do about an open incident next, if anything. One action at a time, and only on fresh evidence."""
+
+from typing import NamedTuple
+
+from sidecar.detect.base import Finding
+from sidecar.detect.registry import DETECTORS, DetectRules
+from sidecar.engine.health import Health
+from sidecar.model.durations import seconds
+from sidecar.model.incidents import Action, ActionKind, Incident
+
+FRESH = 120.0
+UNCONFIRMED = 30.0  # a pin that was handed over and never acknowledged is taken to be in force after this
+
+
+class Remedy(NamedTuple):
+    action: ActionKind
+    why: str
+    model: str | None = None
+    until: float | None = None
+
+
+def is_return(action: Action, incident: Incident) -> bool:
+    """Whether the action only gives a lease back, and is no attempt to end the incident."""
+    return action.action == "unpin" and any(other.action == "pin" for other in incident.actions)
+
+
+def latest_attempt(incident: Incident) -> Action | None:
+    return next((action for action in reversed(incident.actions) if not is_return(action, incident)), None)
+
+
+def setback(action: Action, finding: Finding) -> str | None:
+    """Why this action has not ended the incident, once the events show that."""
+    evidence, trail = finding.evidence, finding.trail
+    if action.result == "would_have":
+        return None
+    if action.action == "pin" and action.model:
+        if action.model in trail.given_up or (
+            evidence.subject == action.model and trail.count("failed", model=action.model)
+        ):
+            return f"{action.model} failed too"
+        if evidence.subject == action.model:
+            return None
+    if action.action == "stop" and action.turn != finding.turn:
+        return "another turn has the same fault"
+    if action.action == "block" and action.until:
+        return "the fault came back after the block" if finding.shown > action.until.timestamp() else None
+    if action.result == "failed" and action.settled:
+        refused_just_now = finding.shown <= action.settled.timestamp()
+        return None if refused_just_now or action.action == "stop" else f"the {action.action} was not carried out"
+    if action.settled:
+        in_force = action.settled.timestamp()
+    elif action.handed_over and action.action == "pin":
+        in_force = action.handed_over.timestamp() + UNCONFIRMED
+    else:
+        return None
+    return f"the {action.action} did not end it" if evidence.began > in_force else None
+
+
+def choose(incident: Incident, finding: Finding, rules: DetectRules, health: Health, now: float) -> Remedy | None:
+    settings, evidence = rules.of(finding.kind, finding.agent), finding.evidence
+    if settings.action == "unpin":
+        turn_scoped = rules.engine.plan(finding.agent).persistence == "turn"
+        return (
+            Remedy("unpin", "the agent keeps a fallback for one turn only", evidence.subject) if turn_scoped else None
+        )
+    if settings.action == "block":
+        return Remedy("block", "the rules ask for it", until=evidence.until or now + seconds(settings.block_for))
+    if settings.action == "stop":
+        return Remedy("stop", "the rules ask for it")
+    error_class = evidence.error_class or "unknown"
+    if finding.kind != "ping_pong" and rules.engine.classes[error_class].then == "stop":
+        why = f"no other model would mend this ({error_class.replace('_', ' ')})"
+    elif model := _candidate(incident, finding, rules, health, now):
+        return Remedy("pin", "it is the first candidate that has not failed", model)
+    else:
+        why = "no candidate is left to pin"
+    return Remedy("stop", why) if DETECTORS[finding.kind].per_turn else None
+
+
+def unfit_models(finding: Finding) -> list[str]:
+    """Those that really failed, that the runtime will not call, or that it is pulled back to. The worst is first."""
+    marks = finding.trail.marks
+    pulled_to = (mark.detail for mark in marks if mark.kind == "pulled_back" and mark.detail)
+    return list(dict.fromkeys([*finding.trail.subjects("failed", "skipped"), *pulled_to]))
+
+
+def _candidate(incident: Incident, finding: Finding, rules: DetectRules, health: Health, now: float) -> str | None:
+    chain, seen = rules.engine.plan(finding.agent).chain, finding.trail.models
+    if set(chain).isdisjoint(seen):  # some other program's chain
+        chain = ()
+    spent = {*unfit_models(finding), *(action.model for action in incident.actions)}
+    fit = [model for model in dict.fromkeys([*chain, *seen]) if model not in spent]
+    return min(fit, key=lambda model: health.model_hold(model, rules.engine, now) is not None, default=None)

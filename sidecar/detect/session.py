@@ -1,0 +1,274 @@
+"""Runs the detectors over one session. The result depends only on its events, in the order of their time."""
+
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, get_args
+
+from msgspec import Struct
+
+from sidecar.detect.base import (
+    SESSION_MEMORY,
+    TURN_SILENCE,
+    Detector,
+    Evidence,
+    Finding,
+    Over,
+    Scene,
+    Signal,
+    StatedWait,
+    TurnView,
+    Word,
+)
+from sidecar.detect.registry import DETECTORS, DetectRules
+from sidecar.detect.trail import Trail
+from sidecar.detect.turns import find_turn, note, note_wait
+from sidecar.model.durations import seconds
+from sidecar.model.events import Attempt, Event, Switch, ToolCall, TurnEnd
+from sidecar.model.incidents import Ending, Kind
+
+MAX_TURNS = 24
+SETTLING = 5.0  # after an answer with no word that its turn has ended
+
+if TYPE_CHECKING:
+    AnyDetector = Detector
+else:
+    AnyDetector = reduce(or_, DETECTORS.values())
+
+_SIGNALS: dict[type, Signal] = {Switch: "switch", ToolCall: "tool", TurnEnd: "turn_end"}
+_WAKES = {signal: [kind for kind in DETECTORS.values() if signal in kind.wakes_on] for signal in get_args(Signal)}
+
+
+class SessionState(Struct, omit_defaults=True):
+    clock: float = 0  # an event from before this comes too late for this state
+    last: float = 0
+    idle_at: float = 0
+    engine_driven: bool = False
+    users_choice: str | None = None
+    turns: list[TurnView] = []
+    waits: list[StatedWait] = []
+    detectors: list[AnyDetector] = []
+    findings: list[Finding] = []  # the open ones
+    lapsed: list[Finding] = []  # ended by another turn's success; their own turn may yet go on
+
+
+class Session:
+    def __init__(self, state: SessionState, rules: DetectRules) -> None:
+        self.state, self._rules = state, rules
+        self.closed: list[Finding] = []
+        self.changed = False  # a finding has opened, grown, ended or been taken back
+
+    def due(self) -> float | None:
+        """When silence will next mean something."""
+        state = self.state
+        if not state.detectors and not state.findings:
+            return None
+        unjudged = (turn.last + TURN_SILENCE for turn in state.turns if not turn.judged and turn.trail.marks)
+        return min([*unjudged, *map(self._quiet_at, state.findings)], default=None)
+
+    def advance(self, time: float) -> None:
+        state = self.state
+        while (due := self.due()) is not None and due <= time:
+            state.clock = max(state.clock, due)
+            for turn in state.turns:
+                if not turn.judged and turn.last + TURN_SILENCE <= due:
+                    self._judge(turn, due)
+            for finding in [finding for finding in state.findings if self._quiet_at(finding) <= due]:
+                self._close(finding, "silence", due)
+                state.detectors = [detector for detector in state.detectors if detector.kind != finding.kind]
+
+    def see(self, event: Event) -> None:
+        self.advance(event.time)
+        state = self.state
+        if event.time - state.last > SESSION_MEMORY and state.last:
+            state = self.state = SessionState()
+        state.clock = state.last = event.time
+        turn = find_turn(state.turns, event) or self._begin_turn(event)
+        turn.agent = turn.agent or event.agent
+        chain = self._rules.engine.plan(turn.agent).chain
+        note(turn, event, chain)
+        state.engine_driven = turn.origin == "engine"
+        steering = isinstance(event, Switch) and event.source in ("user", "breaker")
+        if isinstance(event, Switch) and steering:
+            self._steer(event)
+        if state.findings:
+            self._follow(event, turn)
+        self._show(event, turn, steering)
+
+        answered = isinstance(event, Attempt) and event.outcome == "ok"
+        if isinstance(event, Attempt) and (event.wait or state.waits):
+            state.waits = note_wait(state.waits, event, turn)
+        if answered and (turn.trail.marks or turn.faults):
+            turn.trail, turn.faults = Trail(), ()
+        if isinstance(event, TurnEnd) or (answered and turn.guessed):
+            self._end_turn(turn)
+        elif turn.chain_spent and (turn.guessed or (not turn.called and turn.trail.given_up.keys() >= set(chain))):
+            self._judge(turn, event.time)
+        if not steering:
+            state.idle_at = event.time + (0 if turn.outcome else SETTLING if answered else TURN_SILENCE)
+
+    def _begin_turn(self, event: Event) -> TurnView:
+        state = self.state
+        started = event.started if isinstance(event, Attempt) else event.time
+        for earlier in list(state.turns):
+            if earlier.guessed and not event.turn:
+                self._end_turn(earlier)
+            elif not earlier.judged and earlier.last <= started:
+                self._judge(earlier, event.time)
+        if len(state.turns) >= MAX_TURNS:
+            busy = {detector.turn for detector in state.detectors}
+            self._end_turn(min(state.turns, key=lambda turn: (bool(turn.faults), turn.id in busy, turn.last)))
+        turn = TurnView(id=event.turn or f"~{event.time}", first=event.time, last=event.time, guessed=not event.turn)
+        state.turns.append(turn)
+        return turn
+
+    def _end_turn(self, turn: TurnView) -> None:
+        state = self.state
+        self._judge(turn, state.clock)
+        state.turns = [other for other in state.turns if other is not turn]
+        if state.detectors:
+            state.detectors = [detector for detector in state.detectors if detector.turn != turn.id]
+        if state.lapsed:
+            state.lapsed = [finding for finding in state.lapsed if finding.turns[-1] != turn.id]
+
+    def _steer(self, switch: Switch) -> None:
+        for turn in self.state.turns:
+            turn.steered = True
+        if switch.source == "user":
+            self.state.users_choice = switch.new
+            for finding in self.state.findings:
+                finding.actionable = False
+
+    def _follow(self, event: Event, turn: TurnView) -> None:
+        """Adds the event to the findings of its turn, and ends those that it ends."""
+        answered = isinstance(event, Attempt | TurnEnd) and event.outcome == "ok"
+        for finding in [finding for finding in self.state.findings if DETECTORS[finding.kind].per_turn]:
+            if turn.id not in finding.turns:
+                if answered and turn.first >= finding.shown and not finding.outlives_other_turns:
+                    self._close(finding, "recovered", event.time, event)
+                    others = [other for other in self.state.lapsed if other.kind != finding.kind]
+                    self.state.lapsed = [*others, finding]
+                continue
+            if finding.follows_turns and not isinstance(event, ToolCall | TurnEnd):
+                finding.trail.add(event)
+                self.changed = True
+                if not (isinstance(event, Switch) and event.source == "breaker"):
+                    finding.last = event.time
+            if answered and (DETECTORS[finding.kind].ends_with_answer or isinstance(event, TurnEnd)):
+                self._close(finding, "answered", event.time, event)
+            elif isinstance(event, TurnEnd) and turn.id == finding.turns[-1]:
+                self._close(finding, "turn_ended", event.time)
+
+    def _show(self, event: Event, turn: TurnView, to_all_turns: bool) -> None:
+        state = self.state
+        signal = event.outcome if isinstance(event, Attempt) else _SIGNALS[type(event)]
+        wakes = _WAKES[signal]
+        if not wakes and not state.detectors:
+            return
+        state.detectors = [detector for detector in state.detectors if not self._is_stale(detector, event.time, turn)]
+        for kind in wakes:
+            scope = turn.id if kind.per_turn else None
+            if not any(type(detector) is kind and detector.turn == scope for detector in state.detectors):
+                state.detectors.append(kind(turn=scope, last_shown=event.time))
+        scene = Scene(turn, state.waits, self._rules.engine)
+        for detector in list(state.detectors):
+            concerned = to_all_turns or detector.turn in (None, turn.id)
+            if concerned and not (signal in ("failed", "skipped") and _is_symptom(detector.kind, turn)):
+                detector.last_shown = event.time
+                word = detector.see(event, scene, self._rules.of(detector.kind, turn.agent))
+                if word:
+                    self._heed(word, detector, turn, event.time, event)
+
+    def _judge(self, turn: TurnView, time: float) -> None:
+        if turn.judged:
+            return
+        turn.judged = True
+        if turn.trail.marks:
+            scene = Scene(turn, self.state.waits, self._rules.engine)
+            for detector in [detector for detector in self.state.detectors if not _is_symptom(detector.kind, turn)]:
+                self._heed(detector.judge(scene, self._rules.of(detector.kind, turn.agent)), detector, turn, time)
+
+    def _heed(self, word: Word, detector: Detector, turn: TurnView, time: float, event: Event | None = None) -> None:
+        state = self.state
+        finding = next((finding for finding in state.findings if finding.kind == detector.kind), None)
+        if isinstance(word, Evidence):
+            if finding or self._rules.of(detector.kind, turn.agent).mode != "off":
+                self._record(word, finding or self._open(word, detector, turn), turn, time)
+        elif word:
+            state.detectors = [other for other in state.detectors if other is not detector]
+            if finding and word is Over.RECOVERED:
+                self._close(finding, "recovered", time, event)
+            elif finding and word is Over.MISTAKEN:
+                self._take_back(finding)
+
+    def _open(self, evidence: Evidence, detector: Detector, turn: TurnView) -> Finding:
+        state = self.state
+        finding = next((old for old in state.lapsed if old.kind == detector.kind and old.turns[-1] == turn.id), None)
+        if finding:
+            state.lapsed.remove(finding)
+            self.closed = [other for other in self.closed if other is not finding]
+            finding.ending = finding.ended = finding.answered_by = None
+            finding.outlives_other_turns = True
+            if finding.follows_turns and len(finding.turns) == 1:
+                finding.trail = Trail().absorb(turn.trail)
+        else:
+            finding = Finding(
+                kind=detector.kind,
+                evidence=evidence,
+                trail=Trail(),
+                turns=[],
+                turn=None,
+                agent=turn.agent,
+                origin=turn.origin,
+                first=(evidence.trail or turn.trail).first,
+                last=turn.last,
+                shown=turn.last,
+                actionable=False,
+                follows_turns=evidence.trail is None,
+            )
+        state.findings.append(finding)
+        return finding
+
+    def _record(self, evidence: Evidence, finding: Finding, turn: TurnView, time: float) -> None:
+        if evidence.trail:
+            finding.trail, evidence.trail = evidence.trail, None
+        elif turn.id not in finding.turns:
+            finding.trail.absorb(turn.trail)
+        if finding.turns[-1:] != [turn.id]:
+            finding.turns = [*(other for other in finding.turns[-MAX_TURNS:] if other != turn.id), turn.id]
+        finding.evidence, finding.shown, finding.last = evidence, time, max(finding.last, turn.last)
+        finding.turn, finding.users_choice = None if turn.guessed else turn.id, self.state.users_choice
+        finding.actionable = turn.origin != "engine" and (not turn.guessed or turn.saw_default)
+        self.changed = True
+        if finding.kind not in turn.faults:
+            turn.faults += (finding.kind,)
+            self._drop_symptoms(DETECTORS[finding.kind].explains, turn)
+
+    def _drop_symptoms(self, kinds: tuple[Kind, ...], turn: TurnView) -> None:
+        state = self.state
+        for symptom in [other for other in state.findings if other.kind in kinds and other.turns == [turn.id]]:
+            self._take_back(symptom)
+        kinds = tuple(kind for kind in kinds if all(finding.kind != kind for finding in state.findings))
+        state.detectors = [
+            other for other in state.detectors if other.kind not in kinds or other.turn not in (None, turn.id)
+        ]
+
+    def _close(self, finding: Finding, ending: Ending, time: float, event: Event | None = None) -> None:
+        finding.ending, finding.ended = ending, time
+        if isinstance(event, Attempt) and event.outcome == "ok":
+            finding.answered_by = event.model
+        self._take_back(finding)
+        self.closed.append(finding)
+
+    def _take_back(self, finding: Finding) -> None:
+        self.state.findings = [other for other in self.state.findings if other is not finding]
+        self.changed = True
+
+    def _quiet_at(self, finding: Finding) -> float:
+        return finding.last + seconds(self._rules.of(finding.kind, finding.agent).window)
+
+    def _is_stale(self, detector: Detector, time: float, turn: TurnView) -> bool:
+        return time - detector.last_shown > seconds(self._rules.of(detector.kind, turn.agent).window)
+
+
+def _is_symptom(kind: Kind, turn: TurnView) -> bool:
+    return bool(turn.faults) and any(kind in DETECTORS[fault].explains for fault in turn.faults)

@@ -1,0 +1,55 @@
+"""Which turn an event belongs to, and what it adds to what is known of that turn."""
+
+from sidecar.detect.base import MAX_TRACKED, TURN_SILENCE, StatedWait, TurnView
+from sidecar.model.events import Attempt, Event, Switch, TurnEnd
+
+
+def find_turn(turns: list[TurnView], event: Event) -> TurnView | None:
+    if event.turn:
+        for turn in reversed(turns):
+            if turn.id == event.turn and not turn.guessed:
+                return turn
+        return None
+    recent = [turn for turn in turns if event.time - turn.last < TURN_SILENCE]
+    if isinstance(event, Attempt):
+        return next((turn for turn in recent if turn.guessed and not turn.chain_spent), None)
+    return max(reversed(recent), key=lambda turn: turn.last, default=None)
+
+
+def note(turn: TurnView, event: Event, chain: tuple[str, ...]) -> None:
+    turn.last = event.time
+    if turn.origin != "engine" and not (isinstance(event, Switch) and event.source == "breaker"):
+        turn.origin = event.origin
+    if isinstance(event, Attempt):
+        turn.opened_with = turn.opened_with or event.model
+        turn.called += event.outcome != "skipped"
+        if event.outcome == "ok":
+            turn.answered = True
+            return
+        if event.outcome == "failed" or not turn.called:
+            turn.error_class = event.error_class or "unknown"
+        turn.chain_spent = event.final and event.model in chain[-1:]
+    elif isinstance(event, Switch):
+        if event.source == "fallback":
+            turn.opened_with = turn.opened_with or event.old
+        elif event.source == "default":
+            turn.saw_default, turn.chain_spent = True, False
+    elif isinstance(event, TurnEnd):
+        turn.outcome = event.outcome
+        turn.answered |= event.outcome == "ok"
+        return
+    else:
+        return
+    turn.trail.add(event)
+
+
+def note_wait(waits: list[StatedWait], attempt: Attempt, turn: TurnView) -> list[StatedWait]:
+    """The stated waits after this attempt. A success that began inside a wait shows that the wait is over."""
+    known = next((wait for wait in waits if wait.route == attempt.route and wait.until > attempt.started), None)
+    others = [wait for wait in waits[-MAX_TRACKED:] if wait.route != attempt.route and wait.until > attempt.started]
+    if attempt.wait and attempt.outcome != "ok":
+        known = known or StatedWait(attempt.route, attempt.time, attempt.time, 0, turn.id)
+        known.stated, known.until = attempt.time, max(known.until, attempt.time + attempt.wait)
+    elif known is None or (attempt.outcome == "ok" and attempt.started >= known.first_stated):
+        return others
+    return [*others, known]

@@ -1,0 +1,142 @@
+"""The core on the real clock and the event loop: where every way in and out of the daemon meets."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any
+
+from sidecar.core import Core
+from sidecar.model.base import DEFAULT_RUNTIME, printable
+from sidecar.model.errors import ProviderError, Verdict
+from sidecar.model.events import Event, Origin
+from sidecar.model.incidents import Directive
+from sidecar.model.table import Table
+from sidecar.rules.schema import Rules
+from sidecar.store.retention import Retention, prune_some
+
+log = logging.getLogger(__name__)
+
+TICK = 1.0
+_UPKEEP_EVERY = 5  # ticks
+
+
+class Hub:
+    """What one of its coroutines has returned from survives `kill -9`. Callers that wait together share a commit."""
+
+    def __init__(self, core: Core, retention: Retention) -> None:
+        self.core, self.engine, self.health = core, core.engine, core.health
+        self.event_listeners = core.event_listeners
+        self.incident_listeners = core.ledger.listeners
+        self.withdrawal_listeners = core.ledger.withdrawal_listeners
+        self.rules_error: str | None = None  # why the files on disk were refused
+        self._retention = retention
+        self._waiting: list[asyncio.Future[None]] = []
+        self._new_directive = asyncio.Event()
+        self._announced = 0
+        self._draining = False
+
+    @property
+    def rules(self) -> Rules:
+        return self.core.rules
+
+    @property
+    def observing(self) -> bool:
+        return self.core.breaker.observing
+
+    def use_rules(self, rules: Rules) -> None:
+        mended, self.rules_error = self.rules_error, None
+        if self.core.use_rules(rules) or mended:
+            log.info("Rules version %d is in force", self.core.version)
+            self.core.commit(time.time())
+
+    def refuse_rules(self, why: str) -> None:
+        if why != self.rules_error:
+            log.error("The rules were refused, and version %d stays in force: %s", self.core.version, printable(why))
+        self.rules_error = why
+
+    def keep(self, name: str, table: Table[Any, Any]) -> None:
+        """Fills the table from the database. Its changes are saved with the next commit, within a second."""
+        self.core.state.keep(name, table)
+
+    def classify(self, error: ProviderError, provider: str, now: float) -> Verdict:
+        return self.engine.classifier(self.core.version)(error, provider, now)
+
+    def commit(self) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._commit)
+        self._waiting.append(done := loop.create_future())
+        return done
+
+    async def ingest(self, events: Iterable[Event]) -> int:
+        """Takes them in at once, without a pause for the event loop, and gives the number that were no repeats."""
+        accepted = self.core.take(events, time.time())
+        await self.commit()
+        return len(accepted)
+
+    async def directives(
+        self, runtime: str = DEFAULT_RUNTIME, wait: float = 0, origins: Collection[Origin | None] | None = None
+    ) -> list[Directive]:
+        """All that are pending, waiting for one if there is none. `origins` narrows them to faults seen that way."""
+        breaker = self.core.breaker
+        if wait:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    while not self._draining and (self.observing or not breaker.orders.of_runtime(runtime, origins)):
+                        await self._new_directive.wait()
+        directives = breaker.hand_over(runtime, time.time(), origins)
+        if directives:
+            await self.commit()
+        return directives
+
+    async def prepare_pin(self, directive_id: str, replaced: str | None) -> bool:
+        """Records the lease before the runtime is changed. False if the pin is no longer wanted."""
+        order = self.core.breaker.orders.table.rows.get(directive_id)
+        if order is None or not order.pending:
+            return False
+        self.core.breaker.prepare(order, replaced, time.time())
+        await self.commit()
+        return True
+
+    async def acknowledge(
+        self, directive_id: str, ok: bool, detail: str | None = None, replaced: str | None = None
+    ) -> bool:
+        known = self.core.acknowledge(directive_id, ok, detail, time.time(), replaced)
+        await self.commit()
+        return known
+
+    async def run(self) -> None:
+        database = self.core.database
+        while True:
+            for _ in range(_UPKEEP_EVERY):
+                self.core.tick(time.time())
+                await self.commit()
+                if await asyncio.to_thread(database.checkpoint):
+                    database.restart_wal()
+                await asyncio.sleep(TICK)
+            database.move_back()
+            deadline = time.monotonic() + TICK
+            while prune_some(database, self._retention, time.time()) and time.monotonic() < deadline:
+                await self.commit()
+
+    def drain(self) -> None:
+        """Ends the long polls."""
+        self._draining = True
+        self._new_directive.set()
+
+    def _commit(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        failure = None
+        try:
+            self.core.commit(time.time())
+        except Exception as error:  # it belongs to those who wait
+            failure = error
+        for done in waiting:
+            if not done.done():
+                done.set_exception(failure) if failure else done.set_result(None)
+        if self._announced != self.core.breaker.orders.issued:
+            self._announced = self.core.breaker.orders.issued
+            self._new_directive.set()
+            self._new_directive = asyncio.Event()

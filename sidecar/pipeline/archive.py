@@ -1,0 +1,44 @@
+"""What the pipeline needs to be remembered for it."""
+
+from typing import NamedTuple, Protocol
+
+from sidecar.model.base import SessionKey
+from sidecar.model.events import Event
+from sidecar.model.incidents import Incident
+
+
+class Position(NamedTuple):
+    """An event's place in its session: by time, and then by arrival."""
+
+    time: float
+    arrival: int
+
+
+class Snapshot(NamedTuple):
+    clock: float
+    position: Position
+    state: bytes
+
+
+class Archive(Protocol):
+    def add_event(self, event: Event, now: float) -> Position | None:
+        """None for a repeat."""
+
+    def events_after(self, key: SessionKey, position: Position, limit: int | None) -> list[tuple[Position, Event]]: ...
+
+    def snapshot_before(self, key: SessionKey, time: float) -> Snapshot | None: ...
+
+    def save_snapshot(self, key: SessionKey, snapshot: Snapshot, now: float) -> None: ...
+
+    def drop_snapshots_after(self, key: SessionKey, time: float) -> None: ...
+
+    def incident(self, incident_id: str) -> Incident | None: ...
+
+    def incidents_since(self, key: SessionKey, time: float) -> list[Incident]:
+        """The session's incidents that are open or ended after this time, oldest first."""
+
+    def save_incident(self, incident: Incident, now: float) -> None: ...
+
+    def drop_incident(self, incident_id: str) -> None: ...
+
+    def sessions_with_open_incidents(self) -> list[SessionKey]: ...

@@ -1,0 +1,118 @@
+"""Gives findings a lasting identity as incidents, though late events may move, split, change or undo them."""
+
+from collections.abc import Callable
+from hashlib import blake2b
+from itertools import count
+
+from msgspec.structs import replace
+
+from sidecar.detect.base import Finding
+from sidecar.detect.breaker import Breaker
+from sidecar.detect.registry import DETECTORS
+from sidecar.model.base import SessionKey, to_datetime
+from sidecar.model.incidents import Incident
+from sidecar.pipeline.archive import Archive
+
+_ROUNDING = 0.001  # incidents keep their times to the millisecond
+
+
+class Ledger:
+    def __init__(self, archive: Archive) -> None:
+        self.listeners: list[Callable[[Incident], None]] = []
+        self.withdrawal_listeners: list[Callable[[str], None]] = []
+        self.now = 0.0
+        self._archive = archive
+
+    def get(self, incident_id: str) -> Incident | None:
+        return self._archive.incident(incident_id) if incident_id else None
+
+    def save(self, incident: Incident) -> None:
+        self._archive.save_incident(incident, self.now)
+        for listener in self.listeners:
+            listener(incident)
+
+    def reconcile(self, key: SessionKey, findings: list[Finding], since: float, breaker: Breaker | None) -> bool:
+        """`findings` are all that were open at some time after `since`. True if any incident began or ended."""
+        unclaimed = self._archive.incidents_since(key, since + _ROUNDING)
+        claimed: set[str] = set()
+        turned = False
+        for finding in sorted(findings, key=lambda finding: finding.first):
+            match = _best_match(finding, unclaimed, findings) or self._earlier(key, finding, claimed)
+            unclaimed = [other for other in unclaimed if other is not match]
+            known = match and self.get(match.id)  # the breaker may have changed it on account of another
+            incident = _incident(known.id if known else self._new_id(key, finding), key, finding)
+            incident.actions = [replace(action) for action in known.actions] if known else []
+            claimed.add(incident.id)
+            if breaker:
+                breaker.review(incident, finding, self.now)
+            if incident != known:
+                turned |= known is None or (known.kind, known.ended_at) != (incident.kind, incident.ended_at)
+                self.save(incident)
+        for mistaken in unclaimed:
+            turned |= self._withdraw(mistaken, breaker)
+        return turned
+
+    def _withdraw(self, incident: Incident, breaker: Breaker | None) -> bool:
+        """One that a runtime may have acted on stays on record."""
+        acted = any(action.handed_over for action in incident.actions)
+        if acted and incident.ending:
+            return False
+        incident.state, incident.ending, incident.ended_at = "ended", "recovered", incident.last_seen
+        if breaker:
+            breaker.close(incident, self.now)
+        if acted:
+            self.save(incident)
+        else:
+            self._archive.drop_incident(incident.id)
+            for listener in self.withdrawal_listeners:
+                listener(incident.id)
+        return True
+
+    def _earlier(self, key: SessionKey, finding: Finding, claimed: set[str]) -> Incident | None:
+        """The incident of a finding that had ended and has opened again."""
+        same = (finding.kind, to_datetime(finding.first))
+        stored = self._archive.incidents_since(key, finding.first - _ROUNDING)
+        return next((old for old in stored if (old.kind, old.first_seen) == same and old.id not in claimed), None)
+
+    def _new_id(self, key: SessionKey, finding: Finding) -> str:
+        seeds = (repr((*key, finding.kind, round(finding.first, 3), salt)).encode() for salt in count())
+        return next(new for seed in seeds if not self.get(new := blake2b(seed, digest_size=6).hexdigest()))
+
+
+def _best_match(finding: Finding, stored: list[Incident], findings: list[Finding]) -> Incident | None:
+    """One of the same kind, or else one of a kind that was its symptom or its cause."""
+    first, last = to_datetime(finding.first), to_datetime(finding.last)
+    overlapping = [old for old in stored if old.first_seen <= last and (old.last_seen >= first or not old.ending)]
+    same = [old for old in overlapping if old.kind == finding.kind]
+    related = [
+        old
+        for old in overlapping
+        if (old.kind in DETECTORS[finding.kind].explains or finding.kind in DETECTORS[old.kind].explains)
+        and old.last_seen >= first
+        and all(other.kind != old.kind for other in findings)
+    ]
+    return min(same or related, key=lambda old: abs(old.first_seen - first), default=None)
+
+
+def _incident(incident_id: str, key: SessionKey, finding: Finding) -> Incident:
+    cause, advice = DETECTORS[finding.kind].describe(finding)
+    return Incident(
+        id=incident_id,
+        kind=finding.kind,
+        runtime=key.runtime,
+        session=key.session,
+        agent=finding.agent,
+        turn=finding.turn,
+        models=list(dict.fromkeys([*finding.trail.models, *filter(None, [finding.evidence.other])])),
+        attempts=finding.trail.attempts,
+        first_seen=to_datetime(finding.first),
+        last_seen=to_datetime(finding.last),
+        state="open" if finding.ended is None else "ended",
+        ending=finding.ending,
+        ended_at=None if finding.ended is None else to_datetime(finding.ended),
+        answered_by=finding.answered_by,
+        error_class=finding.evidence.error_class,
+        cause=cause,
+        advice=advice,
+        steps=finding.trail.steps(),
+    )

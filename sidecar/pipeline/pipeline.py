@@ -1,0 +1,144 @@
+"""Events in, incidents and directives out.
+
+Only each session's latest state is kept in memory, and only for the sessions heard from last. A late event takes its
+session back to a snapshot from before it, and the archived events are run again from there. A session that was
+dropped from memory, or lost in a crash, comes back the same way.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from math import inf
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import replace
+
+from sidecar.detect.breaker import Breaker
+from sidecar.detect.registry import DetectRules
+from sidecar.detect.session import Session, SessionState
+from sidecar.engine.health import Health
+from sidecar.model.base import SessionKey
+from sidecar.model.events import Attempt, Event, Switch
+from sidecar.pipeline.archive import Archive, Position, Snapshot
+from sidecar.pipeline.ledger import Ledger
+
+MAX_SESSIONS_IN_MEMORY = 5000
+MAX_AWAITED_SESSIONS = 100_000  # whose silence will mean something
+MAX_REPLAY = 4096  # an event that this many of its session have overtaken is only stored
+SNAPSHOT_EVERY = 64
+CHEAP_REPLAY = 8
+
+_START = Position(-inf, 0)
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(SessionState).decode
+_time_of = attrgetter("time")
+
+
+class _Watch(msgspec.Struct, gc=False):
+    state: SessionState
+    position: Position = _START
+    unsnapped: int = 0
+
+
+class Pipeline:
+    def __init__(
+        self, rules: DetectRules, health: Health, archive: Archive, ledger: Ledger, breaker: Breaker | None
+    ) -> None:
+        self.rules = rules
+        self._health, self._archive, self._ledger, self._breaker = health, archive, ledger, breaker
+        self._watches: OrderedDict[SessionKey, _Watch] = OrderedDict()
+        self._due: dict[SessionKey, float] = dict.fromkeys(archive.sessions_with_open_incidents(), 0.0)
+
+    def take(self, events: Iterable[Event], now: float) -> list[Event]:
+        """Gives the events that were new, as they were stored."""
+        self._ledger.now = now
+        sessions: dict[SessionKey, list[tuple[Position, Event]]] = {}
+        accepted = []
+        for arrived in sorted(events, key=_time_of):
+            event = arrived if arrived.origin == "engine" and arrived.time <= now else self._complete(arrived, now)
+            if position := self._archive.add_event(event, now):
+                sessions.setdefault(event.key, []).append((position, event))
+                accepted.append(event)
+                if event.origin != "engine":
+                    self._spread(event, now)
+        for key, placed in sessions.items():
+            self._run(key, placed, now)
+        return accepted
+
+    def tick(self, now: float, limit: int | None = None) -> None:
+        """Lets silence end turns and incidents, in up to `limit` sessions."""
+        self._ledger.now = now
+        for key in [key for key, due in self._due.items() if due <= now][:limit]:
+            self._run(key, [], now)
+
+    def state_of(self, key: SessionKey, now: float) -> SessionState:
+        self._ledger.now = now
+        return self._run(key, [], now)
+
+    def _complete(self, event: Event, now: float) -> Event:
+        """Adds what only the sidecar knows now, so that a later replay does not depend on it."""
+        if event.time > now:
+            event = replace(event, time=now)
+        if isinstance(event, Attempt) and event.outcome == "skipped" and not event.wait:
+            hold = self._health.model_hold(event.model, self.rules.engine, event.time)
+            if hold and hold.bound_until > event.time:
+                return replace(event, wait=hold.bound_until - event.time)
+        elif isinstance(event, Switch) and event.source != "fallback" and self._breaker and self._breaker.is_own(event):
+            return replace(event, source="breaker")
+        return event
+
+    def _spread(self, event: Event, now: float) -> None:
+        if isinstance(event, Attempt):
+            self._health.observe(event, self.rules.engine)
+        elif isinstance(event, Switch) and event.source == "user" and self._breaker:
+            self._breaker.yield_to_user(event.key, event.time, now)
+
+    def _run(self, key: SessionKey, placed: list[tuple[Position, Event]], now: float) -> SessionState:
+        watch, since = self._watches.get(key), inf
+        earliest = placed[0][0].time if placed else inf
+        if watch is None or earliest < watch.state.clock:
+            arrived = len(placed)
+            watch, placed = self._rewind(key, earliest, MAX_REPLAY + arrived)
+            if watch.state.clock or len(placed) > arrived:
+                since = watch.state.clock
+        session = Session(watch.state, self.rules)
+        for watch.position, event in placed:
+            session.see(event)
+            watch.state, watch.unsnapped = session.state, watch.unsnapped + 1
+            if watch.unsnapped >= SNAPSHOT_EVERY:
+                self._snapshot(key, watch, now)
+        session.advance(now)
+        if session.changed or since != inf:
+            findings = [*session.closed, *session.state.findings]
+            # With a snapshot at every beginning and end, a mere recall never judges a past incident anew.
+            if self._ledger.reconcile(key, findings, since, self._breaker):
+                self._snapshot(key, watch, now)
+        self._keep(key, watch, session.due(), now)
+        return watch.state
+
+    def _rewind(self, key: SessionKey, time: float, limit: int | None) -> tuple[_Watch, list[tuple[Position, Event]]]:
+        snapshot = self._archive.snapshot_before(key, time)
+        watch = _Watch(_decode(snapshot.state), snapshot.position) if snapshot else _Watch(SessionState())
+        placed = self._archive.events_after(key, watch.position, limit and limit + 1)
+        if limit and len(placed) > limit:
+            watch, placed = self._rewind(key, inf, None)
+            return watch, [(position, event) for position, event in placed if position.time >= watch.state.clock]
+        if time != inf:
+            self._archive.drop_snapshots_after(key, time)
+        return watch, placed
+
+    def _snapshot(self, key: SessionKey, watch: _Watch, now: float) -> None:
+        self._archive.save_snapshot(key, Snapshot(watch.state.clock, watch.position, _encode(watch.state)), now)
+        watch.unsnapped = 0
+
+    def _keep(self, key: SessionKey, watch: _Watch, due: float | None, now: float) -> None:
+        self._watches[key] = watch
+        self._watches.move_to_end(key)
+        if len(self._watches) > MAX_SESSIONS_IN_MEMORY:
+            oldest, dropped = self._watches.popitem(last=False)
+            if dropped.unsnapped >= CHEAP_REPLAY:
+                self._snapshot(oldest, dropped, now)
+        self._due.pop(key, None)
+        if due is not None:
+            self._due[key] = due
+            if len(self._due) > MAX_AWAITED_SESSIONS:
+                del self._due[next(iter(self._due))]  # it is looked at again with its next event, or after a restart

@@ -1,0 +1,92 @@
+"""The daemon's state of the moment, as `GET /v1/status` gives it."""
+
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from sidecar.detect.breaker import Breaker
+from sidecar.engine.health import Health, ScopeKind
+from sidecar.model.base import Record, to_datetime
+from sidecar.model.errors import ErrorClass
+from sidecar.model.events import Origin
+from sidecar.model.incidents import Directive
+
+MAX_LISTED = 200  # of each kind, newest first
+
+
+class RulesState(Record):
+    version: int
+    error: str | None
+
+
+class RuntimeSeen(Record):
+    runtime: str
+    origin: Origin
+    events: int  # since the daemon started
+    last_seen: datetime
+
+
+class CoolingRoute(Record):
+    scope: ScopeKind
+    subject: str  # a model, or for scope `profile` a provider
+    profile: str | None
+    error_class: ErrorClass
+    since: datetime
+    until: datetime
+    stated: bool  # the provider asked for the wait
+    probing: bool
+
+
+class Pin(Record):
+    runtime: str
+    session: str
+    model: str
+    replaced: str | None
+    since: datetime
+    until: datetime | None  # at the earliest; none for a pin that only `sidecar unpin` ends
+    incident: str | None
+
+
+class Status(Record, kw_only=True):
+    version: str
+    started: datetime
+    now: datetime
+    observing: bool
+    rules: RulesState
+    store_error: str | None  # why the history is kept in memory only
+    runtimes: list[RuntimeSeen]
+    running_turns: int
+    open_incidents: int
+    cooldowns: list[CoolingRoute]
+    pins: list[Pin]
+    directives: list[Directive]
+    services: dict[str, Any]
+
+
+def cooling_routes(health: Health, now: float) -> list[CoolingRoute]:
+    running = ((scope, cooling) for scope, cooling in reversed(health.cooldowns.rows.items()) if cooling.until > now)
+    return [
+        CoolingRoute(
+            *scope,
+            cooling.error_class,
+            to_datetime(cooling.since),
+            to_datetime(cooling.until),
+            cooling.bound_until > now,
+            cooling.prober is not None,
+        )
+        for scope, cooling in islice(running, MAX_LISTED)
+    ]
+
+
+def pins(breaker: Breaker, now: float) -> list[Pin]:
+    listed = []
+    for lease in islice(reversed(breaker.leases.table.rows.values()), MAX_LISTED):
+        ends = breaker.leases.end_of(lease, breaker.rules.engine, now)
+        until = None if ends is None else to_datetime(max(ends, now))
+        since = to_datetime(lease.since)
+        listed.append(Pin(lease.runtime, lease.session, lease.model, lease.replaced, since, until, lease.incident))
+    return listed
+
+
+def pending_directives(breaker: Breaker) -> list[Directive]:
+    return [order.directive for order in breaker.orders.all_pending()[: -MAX_LISTED - 1 : -1]]

@@ -1,0 +1,51 @@
+"""A turn that the engine drove, with the grounds of each decision."""
+
+from datetime import datetime
+
+from sidecar.engine.settings import Persistence
+from sidecar.engine.turn import Turn
+from sidecar.model.base import Record, to_datetime
+from sidecar.model.decisions import Decision, PassedOver
+from sidecar.model.errors import ErrorClass
+from sidecar.model.routes import Override
+
+
+class Grounds(Record, frozen=True):
+    time: datetime
+    decision: Decision
+    after_attempt: int | None  # the attempt whose outcome led to it
+    after_error: ErrorClass | None
+    passed_over: tuple[PassedOver, ...]
+
+
+class TurnStory(Record, frozen=True, kw_only=True):
+    turn: str
+    runtime: str
+    session: str
+    agent: str | None
+    rules_version: int
+    chain: tuple[str, ...]
+    fallback_persistence: Persistence
+    override: Override | None
+    abandoned: bool
+    decisions: list[Grounds]
+
+
+def tell_turn(turn: Turn) -> TurnStory:
+    return TurnStory(
+        turn=turn.key.turn,
+        runtime=turn.session.runtime,
+        session=turn.session.session,
+        agent=turn.agent,
+        rules_version=turn.rules_version,
+        chain=turn.chain,
+        fallback_persistence=turn.persistence,
+        override=turn.override,
+        abandoned=turn.abandoned,
+        decisions=[
+            Grounds(
+                to_datetime(entry.time), entry.decision, entry.answers or None, entry.error_class, entry.passed_over
+            )
+            for entry in turn.entries
+        ],
+    )

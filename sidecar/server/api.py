@@ -1,0 +1,158 @@
+"""JSON endpoints. The types that check a request also describe it in `/openapi.json`."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+from aiohttp import web
+
+from sidecar.engine.refusals import EngineError
+from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH, Name, Record, SessionKey
+from sidecar.model.durations import DURATION_PATTERN
+from sidecar.model.routes import MODEL_PATTERN
+
+if TYPE_CHECKING:
+    from sidecar.server.daemon import Daemon
+
+MAX_BODY_BYTES = 8 << 20
+BODY_TIMEOUT = 30.0
+
+_encode = msgspec.json.Encoder().encode
+_IN_WORDS = {
+    f"`str` matching regex {MODEL_PATTERN!r}": "a model written as provider/name",
+    f"`str` matching regex {DURATION_PATTERN!r}": "a duration such as 30s",
+}
+
+
+class Problem(Record):
+    """RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class RuntimeQuery(Record, frozen=True):
+    runtime: Name | None = None
+
+
+class Call(NamedTuple):
+    body: Any
+    query: Any
+    path: dict[str, str]
+
+    @property
+    def runtime(self) -> str:
+        return getattr(self.body, "runtime", None) or self.query.runtime or DEFAULT_RUNTIME
+
+    @property
+    def session(self) -> SessionKey:
+        return SessionKey(self.runtime, self.path["session"])
+
+
+Handler = Callable[["Daemon", Call], Awaitable[Any]]
+
+
+class Endpoint(NamedTuple):
+    method: str
+    path: str
+    handler: Handler
+    body: Any  # a type; with `| None` the body may be left out
+    query: Any
+    answer: Any  # a type, or None for 204
+    refusals: tuple[int, ...]
+
+    def mount(self, daemon: "Daemon") -> None:
+        handler, query_type, no_query = self.handler, self.query, self.query()
+        decode = msgspec.json.Decoder(self.body).decode if self.body else None
+
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                for name, value in request.match_info.items():
+                    if len(value) > MAX_NAME_LENGTH:
+                        raise RefusalError(400, f"`{name}` is longer than {MAX_NAME_LENGTH} characters")
+                query = (
+                    msgspec.convert(dict(request.query), query_type, strict=False) if request.query_string else no_query
+                )
+                body = decode(await _json_body(request)) if decode else None
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                return problem(400, _what_is_wrong(error))
+            except RefusalError as refusal:
+                return problem(refusal.status, str(refusal))
+            try:
+                answer = await handler(daemon, Call(body, query, request.match_info))
+            except (RefusalError, EngineError) as refusal:
+                return problem(refusal.status, str(refusal))
+            if answer is None:
+                return web.Response(status=204)
+            return web.Response(body=_encode(answer), content_type="application/json")
+
+        daemon.app.router.add_route(self.method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", self.path), handle)
+
+
+class Endpoints(list[Endpoint]):
+    def add(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: Any = None,
+        query: Any = RuntimeQuery,
+        answer: Any = None,
+        refusals: tuple[int, ...] = (),
+    ) -> Callable[[Handler], Handler]:
+        """The handler's docstring is the endpoint's description."""
+
+        def register(handler: Handler) -> Handler:
+            self.append(Endpoint(method, path, handler, body, query, answer, refusals))
+            return handler
+
+        return register
+
+
+def problem(status: int, detail: str) -> web.Response:
+    body = _encode(Problem("about:blank", HTTPStatus(status).phrase, status, detail[:1000]))
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
+    return web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)
+
+
+async def _json_body(request: web.Request) -> bytes:
+    if not request.body_exists:
+        return b"null"
+    if request.content_type != "application/json":
+        raise RefusalError(415, "`Content-Type` must be application/json")
+    too_large = f"the body is larger than {MAX_BODY_BYTES >> 20} MiB"
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise RefusalError(413, too_large)
+    try:
+        if request.content.is_eof() and "Content-Encoding" not in request.headers:
+            return request.content.read_nowait() or b"null"
+        async with asyncio.timeout(BODY_TIMEOUT):
+            return await request.read() or b"null"
+    except web.HTTPRequestEntityTooLarge:
+        raise RefusalError(413, too_large) from None
+    except TimeoutError:
+        raise RefusalError(408, f"the body did not arrive within {BODY_TIMEOUT:.0f} s") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise RefusalError(400, "the body broke off, or is not in the encoding that it names") from None
+
+
+def _what_is_wrong(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the body is nested too deeply"
+    if isinstance(error, UnicodeDecodeError):
+        return "the body is not UTF-8"
+    detail = str(error).replace("got `null`", "got null or nothing")
+    for pattern, words in _IN_WORDS.items():
+        detail = detail.replace(pattern, words)
+    return detail

@@ -1,0 +1,131 @@
+"""The daemon from start to stop: its data folder, its ports and its signals."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import filelock
+from aiohttp import web
+
+from sidecar import __version__
+from sidecar.core import Core
+from sidecar.hub import Hub
+from sidecar.model.base import InputError
+from sidecar.rules.load import load_rules
+from sidecar.server.api import MAX_BODY_BYTES, Endpoint, Endpoints
+from sidecar.server.guard import Guard, is_loopback
+from sidecar.server.journal import Journal
+from sidecar.server.options import Address, Options, read_token
+from sidecar.server.reloader import Reloader
+from sidecar.server.services import Services
+from sidecar.server.wiring import wire
+from sidecar.store.database import Database
+from sidecar.store.retention import Retention
+from sidecar.store.schema import FILE_NAME
+
+log = logging.getLogger(__name__)
+
+DRAIN_REQUESTS = 2.0
+FLUSH_SERVICES = 5.0
+
+
+class Daemon:
+    def __init__(self, options: Options) -> None:
+        self.options, self.started, self.ready = options, datetime.now(UTC), False
+        token, telemetry_token = read_token(options.token_file), read_token(options.telemetry_token_file)
+        if token is None and not is_loopback(options.listen.host):
+            raise InputError(f"{options.listen} is not a loopback address, so it needs a token: give --token-file")
+        if telemetry_token and telemetry_token == (token or telemetry_token):
+            raise InputError("--telemetry-token-file needs a --token-file with a different token")
+        rules = load_rules(options.rules)
+        core = Core(rules, Database(options.data / FILE_NAME), time.time(), observing=options.observe)
+        self.hub = Hub(core, Retention(options.keep, options.max_size << 20))
+        self.guard, self.services, self.journal = Guard(token, telemetry_token), Services(), Journal(self.hub)
+        self.reloader = Reloader(self.hub, options.rules)
+        self.app = web.Application(middlewares=[self.guard.middleware], client_max_size=MAX_BODY_BYTES)
+        self.ops_app = web.Application()  # probes and metrics again, for --ops-listen
+        self.endpoints: list[Endpoint] = []
+        self.address = options.listen
+        self._runners: list[web.AppRunner] = []
+        wire(self)
+
+    def mount(self, endpoints: Endpoints) -> None:
+        self.endpoints += endpoints
+        for endpoint in endpoints:
+            endpoint.mount(self)
+
+    async def start(self) -> None:
+        self.address = await self._listen(self.app, self.options.listen)
+        if self.options.ops_listen:
+            log.info("Probes and metrics are on http://%s", await self._listen(self.ops_app, self.options.ops_listen))
+        observing = "; only observing" if self.options.observe else ""
+        log.info(
+            "Sidecar %s is on http://%s, with data in %s%s", __version__, self.address, self.options.data, observing
+        )
+        self.services.start()
+        self.ready = True
+
+    async def stop(self) -> None:
+        self.ready = False
+        self.hub.drain()
+        await asyncio.gather(*(runner.cleanup() for runner in self._runners))
+        await self.services.close(FLUSH_SERVICES)
+        await self.hub.commit()
+        self.hub.core.database.move_back()
+        self.hub.core.database.close()
+
+    async def _listen(self, app: web.Application, address: Address) -> Address:
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_REQUESTS / 2, keepalive_timeout=75)
+        await runner.setup()
+        self._runners.append(runner)
+        try:
+            await web.TCPSite(runner, *address, backlog=1024).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+            raise InputError(f"cannot listen on {address}: {cause.lower()}. Is a sidecar running already?") from error
+        return Address(address.host, runner.addresses[0][1])
+
+
+async def serve(options: Options) -> None:
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    with suppress(NotImplementedError):  # Windows has Ctrl-C alone
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stopping.set)
+    with _own(options.data):
+        daemon = Daemon(options)
+        if hasattr(signal, "SIGHUP"):
+            loop.add_signal_handler(signal.SIGHUP, daemon.reloader.reload)
+        try:
+            await daemon.start()
+            gc.freeze()
+            await stopping.wait()
+            log.info("Stopping")
+        finally:
+            await daemon.stop()
+
+
+@contextmanager
+def _own(data: Path) -> Iterator[None]:
+    os.umask(0o077)
+    try:
+        data.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot use {data} as the data folder: {error.strerror}") from error
+    lock = filelock.FileLock(data / "lock", mode=0o600)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"another sidecar is using {data}: stop it, or name another folder with --data") from error
+    except OSError as error:
+        log.warning("Cannot lock %s: %s", data, error.strerror)
+    try:
+        yield
+    finally:
+        lock.release()

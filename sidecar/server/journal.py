@@ -1,0 +1,86 @@
+"""The daemon's own log: one line for each thing that matters, and none for an ordinary event."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from cachetools import LRUCache
+
+from sidecar.hub import Hub
+from sidecar.model.base import printable, to_datetime
+from sidecar.model.events import Event, Origin
+from sidecar.model.incidents import Incident
+from sidecar.report.status import RuntimeSeen
+
+log = logging.getLogger("sidecar.incident")
+
+MAX_RUNTIMES = 100
+
+
+class _LineFormatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        level, message = record.levelname.lower(), record.getMessage()
+        if record.exc_info:
+            message += f": {self.formatException(record.exc_info)}"
+        if self._as_json:
+            fields = getattr(record, "fields", {})
+            return json.dumps({"time": time, "level": level, "logger": record.name, "message": message, **fields})
+        return f"{time} {level:<7} {printable(message)}"
+
+
+def log_to_stderr(as_json: bool, level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_LineFormatter(as_json))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("sidecar").setLevel(level.upper())
+
+
+class Journal:
+    """Logs each turn that an incident takes, and notes which runtimes are heard from."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._told: LRUCache[str, str] = LRUCache(20_000)
+        self._heard: dict[tuple[str, Origin], tuple[int, float]] = {}
+        hub.incident_listeners.append(self._tell)
+        hub.withdrawal_listeners.append(lambda incident_id: log.info("Incident %s was none after all", incident_id))
+        hub.event_listeners.append(self._hear)
+
+    def runtimes(self) -> list[RuntimeSeen]:
+        return [RuntimeSeen(*source, events, to_datetime(last)) for source, (events, last) in self._heard.items()]
+
+    def _hear(self, events: list[Event]) -> None:
+        heard = self._heard
+        for event in events:
+            source = (event.runtime, event.origin)
+            if source in heard or len(heard) < MAX_RUNTIMES:
+                count, last = heard.get(source, (0, event.time))
+                heard[source] = (count + 1, max(last, event.time))
+
+    def _tell(self, incident: Incident) -> None:
+        name = f"Incident {incident.id} ({incident.kind}, session {incident.session})"
+        fields = {
+            "incident": incident.id,
+            "kind": incident.kind,
+            "runtime": incident.runtime,
+            "session": incident.session,
+        }
+        if self._is_news(incident.id, incident.kind) and not incident.actions[1:]:
+            log.warning("%s: %s", name, incident.cause, extra={"fields": fields})
+        for action in incident.actions[-2:]:
+            if self._is_news(action.id, action.result):
+                what = " ".join(filter(None, (action.action, action.model)))
+                result = action.result.replace("_", " ")
+                log.info("%s: %s, %s: %s", name, what, result, action.detail, extra={"fields": fields})
+        if self._is_news(f"{incident.id} state", incident.state) and incident.ending:
+            how = f"{incident.answered_by} answered" if incident.answered_by else incident.ending.replace("_", " ")
+            log.info("%s is %s: %s", name, incident.state, how, extra={"fields": fields})
+
+    def _is_news(self, subject: str, state: str) -> bool:
+        known, self._told[subject] = self._told.get(subject), state
+        return known != state

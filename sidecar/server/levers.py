@@ -1,0 +1,81 @@
+"""The API behind the manual levers: pin, unpin and clearing cooldowns."""
+
+import time
+from typing import TYPE_CHECKING
+
+from sidecar.model.base import Name, Record
+from sidecar.model.durations import Duration, seconds
+from sidecar.model.incidents import Directive
+from sidecar.model.routes import Model
+from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
+
+if TYPE_CHECKING:
+    from sidecar.server.daemon import Daemon
+
+endpoints = Endpoints()
+
+
+class PinRequest(Record, frozen=True):
+    model: Model
+    duration: Duration | None = None  # without one, until it is unpinned
+    runtime: Name | None = None
+
+
+class PinAnswer(Record):
+    directive: Directive | None  # none where the engine drives the session, and the change is made already
+
+
+class CooldownQuery(RuntimeQuery, frozen=True):
+    subject: Name | None = None  # a model or a provider
+
+
+class Cleared(Record):
+    cleared: int
+
+
+@endpoints.add("PUT", "/v1/sessions/{session}/pin", body=PinRequest, answer=PinAnswer, refusals=(409, 429))
+async def pin_session(daemon: "Daemon", call: Call) -> PinAnswer:
+    """Have the runtime set a session to a model. Where the engine drives it, this sets the user's override."""
+    core, key, now, directive = daemon.hub.core, call.session, time.time(), None
+    _refuse_if_observing(daemon)
+    if core.pipeline.state_of(key, now).engine_driven:
+        if call.body.duration:
+            raise RefusalError(409, "the engine drives this session, and its override takes no `duration`")
+        core.engine.switch(key, call.body.model, None)
+    elif core.breaker.leases.has_room_for(key):
+        until = now + seconds(call.body.duration) if call.body.duration else None
+        directive = core.breaker.pin_by_hand(key, call.body.model, until, now)
+    else:
+        raise RefusalError(429, "too many sessions are pinned already")
+    await daemon.hub.commit()
+    return PinAnswer(directive)
+
+
+@endpoints.add("DELETE", "/v1/sessions/{session}/pin", answer=PinAnswer, refusals=(404, 409))
+async def unpin_session(daemon: "Daemon", call: Call) -> PinAnswer:
+    """Give a pin back now. Where the engine drives the session, this clears its override."""
+    core, key, now, directive = daemon.hub.core, call.session, time.time(), None
+    _refuse_if_observing(daemon)
+    if lease := core.breaker.leases.table.rows.get(key):
+        directive = core.breaker.give_back(lease, "asked for by hand", now)
+    elif core.breaker.orders.of_session(key):
+        core.breaker.yield_to_user(key, now, now)
+    elif core.engine.overrides.get(key):
+        core.engine.clear(key)
+    else:
+        raise RefusalError(404, f"`session` {key.session!r} of runtime {key.runtime!r} is not pinned")
+    await daemon.hub.commit()
+    return PinAnswer(directive)
+
+
+@endpoints.add("DELETE", "/v1/cooldowns", query=CooldownQuery, answer=Cleared)
+async def clear_cooldowns(daemon: "Daemon", call: Call) -> Cleared:
+    """End the cooldowns of a model or a provider, or all of them."""
+    cleared = daemon.hub.health.clear(call.query.subject)
+    await daemon.hub.commit()
+    return Cleared(cleared)
+
+
+def _refuse_if_observing(daemon: "Daemon") -> None:
+    if daemon.hub.observing:
+        raise RefusalError(409, "the sidecar runs with --observe, and changes nothing")

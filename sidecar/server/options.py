@@ -1,0 +1,62 @@
+"""What `sidecar serve` was asked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+from sidecar.model.base import InputError
+
+MAX_TOKEN_LENGTH = 4096
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            parts = urlsplit(f"//{text}")
+            if parts.hostname and parts.port is not None and parts.netloc == text:
+                return cls(parts.hostname, parts.port)
+        except ValueError:
+            pass
+        raise InputError(f"{text!r} is not an address such as 127.0.0.1:4319")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """One field for each option of the command, under the same name."""
+
+    listen: Address
+    data: Path
+    rules: tuple[Path, ...] = ()
+    log: tuple[Path, ...] = ()
+    openclaw: str | None = None
+    gateway: str | None = None
+    gateway_token_file: Path | None = None
+    observe: bool = False
+    token_file: Path | None = None
+    telemetry_token_file: Path | None = None
+    ops_listen: Address | None = None
+    keep: float = 30 * 86400.0
+    max_size: int = 1024
+
+
+def read_token(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            token = file.read(MAX_TOKEN_LENGTH + 1).strip()
+    except OSError as error:
+        raise InputError(f"cannot read the token file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"the token file {path} is not UTF-8 text") from error
+    if len(token.split()) != 1 or len(token) >= MAX_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
+        raise InputError(f"the token file {path} must hold one word of ASCII, the token, and nothing else")
+    return token

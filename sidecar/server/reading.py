@@ -1,0 +1,97 @@
+"""The API for reading: incidents, turns, the rules' state and the daemon's."""
+
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta
+
+from sidecar import __version__
+from sidecar.engine.settings import EngineRules
+from sidecar.model.base import Name, Record
+from sidecar.model.incidents import Incident, Kind
+from sidecar.report.status import RulesState, Status, cooling_routes, pending_directives, pins
+from sidecar.report.turn import TurnStory, tell_turn
+from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
+from sidecar.store.history import Filter
+
+if TYPE_CHECKING:
+    from sidecar.server.daemon import Daemon
+
+MAX_PAGE = 500
+
+endpoints = Endpoints()
+
+
+class IncidentQuery(RuntimeQuery, frozen=True):
+    limit: Annotated[int, Meta(ge=1, description=f"More than {MAX_PAGE} counts as {MAX_PAGE}.")] = 100
+    cursor: Annotated[str, Meta(pattern=r"^(-?[0-9]{1,16}_[0-9a-f]{1,64})?$")] = ""
+    session: Name | None = None
+    kind: Kind | None = None
+    state: Literal["open"] | None = None
+
+
+class IncidentPage(Record):
+    incidents: list[Incident]
+    next: str | None
+
+
+@endpoints.add("GET", "/v1/incidents", query=IncidentQuery, answer=IncidentPage)
+async def list_incidents(daemon: "Daemon", call: Call) -> IncidentPage:
+    """Incidents, newest first. Pass `next` as `cursor` for the page after."""
+    query, limit = call.query, min(call.query.limit, MAX_PAGE)
+    only = Filter(runtime=query.runtime, session=query.session, kind=query.kind, only_open=bool(query.state))
+    millis, _, last_id = query.cursor.partition("_")
+    before = (int(millis) / 1000 if millis else float("inf"), last_id)
+    found = daemon.hub.core.history.incidents(only, limit + 1, before)
+    last = found[limit - 1] if len(found) > limit else None
+    return IncidentPage(found[:limit], last and f"{round(last.first_seen.timestamp() * 1000)}_{last.id}")
+
+
+@endpoints.add("GET", "/v1/incidents/{id}", answer=Incident, refusals=(404,))
+async def get_incident(daemon: "Daemon", call: Call) -> Incident:
+    """One incident."""
+    if incident := daemon.hub.core.ledger.get(call.path["id"]):
+        return incident
+    raise RefusalError(404, f"no incident has the `id` {call.path['id']!r}")
+
+
+@endpoints.add("GET", "/v1/turns/{turn}", answer=TurnStory, refusals=(404,))
+async def explain_turn(daemon: "Daemon", call: Call) -> TurnStory:
+    """Each decision of a turn that the engine drove: what was passed over and why, under which rules."""
+    if turn := daemon.hub.core.history.turn(call.path["turn"], call.query.runtime):
+        return tell_turn(turn)
+    raise RefusalError(404, f"`turn` {call.path['turn']!r} is not known")
+
+
+@endpoints.add("GET", "/v1/rules", answer=RulesState)
+async def get_rules(daemon: "Daemon", call: Call) -> RulesState:
+    """The version in force, and why the files on disk were refused, if they were."""
+    return RulesState(daemon.hub.core.version, daemon.hub.rules_error)
+
+
+@endpoints.add("GET", "/v1/rules/engine", answer=dict[str, Any])
+async def get_engine_rules(daemon: "Daemon", call: Call) -> EngineRules:
+    """What the engine decides by, for the Python client to go on with if the daemon dies. Its shape is not fixed."""
+    return daemon.hub.engine.rules
+
+
+@endpoints.add("GET", "/v1/status", answer=Status)
+async def get_status(daemon: "Daemon", call: Call) -> Status:
+    """What is attached, cooling, pinned and open."""
+    core, now = daemon.hub.core, time.time()
+    return Status(
+        version=__version__,
+        started=daemon.started,
+        now=datetime.now(daemon.started.tzinfo),
+        observing=daemon.hub.observing,
+        rules=RulesState(core.version, daemon.hub.rules_error),
+        store_error=core.database.error,
+        runtimes=daemon.journal.runtimes(),
+        running_turns=core.engine.running_turns,
+        open_incidents=sum(core.history.count_incidents(Filter(only_open=True)).values()),
+        cooldowns=cooling_routes(core.health, now),
+        pins=pins(core.breaker, now),
+        directives=pending_directives(core.breaker),
+        services=daemon.services.status(),
+    )

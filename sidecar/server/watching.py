@@ -1,0 +1,65 @@
+"""The hook API for runtimes that decide for themselves, while the sidecar watches."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta
+
+from sidecar.ingest.events import MAX_BATCH, WireEvent, to_event
+from sidecar.model.base import Name, Record
+from sidecar.model.durations import Duration, seconds
+from sidecar.model.incidents import Directive
+from sidecar.model.routes import Model
+from sidecar.model.secrets import scrub
+from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
+
+if TYPE_CHECKING:
+    from sidecar.server.daemon import Daemon
+
+MAX_POLL = 300.0
+
+endpoints = Endpoints()
+
+
+class Directives(Record):
+    directives: list[Directive]
+
+
+class Receipt(Record):
+    accepted: int  # repeats are not counted
+    directives: list[Directive]
+
+
+class Poll(RuntimeQuery, frozen=True):
+    wait: Duration = "0s"
+
+
+class Acknowledgement(Record, frozen=True):
+    ok: bool
+    detail: str | None = None
+    replaced: Model | None = None  # the user's choice that a pin replaced
+    runtime: Name | None = None
+
+
+@endpoints.add("POST", "/v1/events", body=Annotated[list[WireEvent], Meta(max_length=MAX_BATCH)], answer=Receipt)
+async def post_events(daemon: "Daemon", call: Call) -> Receipt:
+    """Say what happened. The answer has the pending directives of the runtimes that the events or the query name."""
+    hub, now = daemon.hub, time.time()
+    events = [to_event(wire, hub.classify, now, call.runtime) for wire in call.body]
+    accepted = await hub.ingest(events)
+    runtimes = dict.fromkeys(event.runtime for event in events) or [call.runtime]
+    return Receipt(accepted, [directive for runtime in runtimes for directive in await hub.directives(runtime)])
+
+
+@endpoints.add("GET", "/v1/directives", query=Poll, answer=Directives)
+async def poll_directives(daemon: "Daemon", call: Call) -> Directives:
+    """The runtime's pending directives. With none, waits up to `wait` (at most 5m) for one."""
+    return Directives(await daemon.hub.directives(call.runtime, min(seconds(call.query.wait), MAX_POLL)))
+
+
+@endpoints.add("POST", "/v1/directives/{id}/ack", body=Acknowledgement, refusals=(404,))
+async def acknowledge_directive(daemon: "Daemon", call: Call) -> None:
+    """Say whether a directive was carried out. A second acknowledgement changes nothing."""
+    word = call.body
+    if not await daemon.hub.acknowledge(call.path["id"], word.ok, word.detail and scrub(word.detail), word.replaced):
+        raise RefusalError(404, f"no directive has the `id` {call.path['id']!r}")

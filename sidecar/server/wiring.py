@@ -1,0 +1,55 @@
+"""What the daemon is made of: its routes and its services."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+
+from sidecar.export.notify.service import Notifier
+from sidecar.openclaw.attachment import Attachment, Target
+from sidecar.openclaw.logfeed import LogFeed
+from sidecar.openclaw.logfiles import NamedLog
+from sidecar.server import deciding, levers, reading, watching
+from sidecar.server.openapi import describe
+
+if TYPE_CHECKING:
+    from sidecar.server.daemon import Daemon
+
+
+def wire(daemon: "Daemon") -> None:
+    hub, services = daemon.hub, daemon.services
+    for module in (deciding, watching, reading, levers):
+        daemon.mount(module.endpoints)
+    _add_plain_routes(daemon)
+    services.add("hub", hub)
+    services.add("rules", daemon.reloader)
+
+    options, feed = daemon.options, LogFeed(hub, hub.classify)
+    services.add("logs", feed)
+    for path in options.log:
+        services.add(f"log {path}", NamedLog(feed, path))
+    if target := Target.of(options.openclaw, options.gateway, options.gateway_token_file):
+        lay_under = daemon.reloader.lay_under
+        services.add("openclaw", Attachment(hub, feed, target, options.data, lambda chains: lay_under(lambda: chains)))
+
+    notifier = Notifier(hub)
+    hub.withdrawal_listeners.append(notifier.withdraw)
+    services.add("notify", notifier)
+
+
+def _add_plain_routes(daemon: "Daemon") -> None:
+    document = cache(lambda: msgspec.json.encode(describe(daemon.endpoints)))
+
+    async def alive(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        return web.Response(text="ready\n") if daemon.ready else web.Response(status=503, text="not ready\n")
+
+    async def openapi(request: web.Request) -> web.Response:
+        return web.Response(body=document(), content_type="application/json")
+
+    for app in (daemon.app, daemon.ops_app):
+        app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
+    daemon.app.router.add_get("/openapi.json", openapi)

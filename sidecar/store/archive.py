@@ -1,0 +1,85 @@
+"""The pipeline's archive, in SQLite."""
+
+from math import inf
+
+import msgspec
+
+from sidecar.model.base import SessionKey
+from sidecar.model.events import Attempt, Event
+from sidecar.model.incidents import Incident
+from sidecar.pipeline.archive import Position, Snapshot
+from sidecar.store.database import Database
+
+SNAPSHOTS_OF_SESSION = 80
+
+_encode = msgspec.json.Encoder().encode
+decode_event = msgspec.json.Decoder(Event).decode
+decode_incident = msgspec.json.Decoder(Incident).decode
+
+
+class SqlArchive:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._arrival: int = database.read("SELECT coalesce(max(arrival), 0) FROM events")[0][0]
+
+    def add_event(self, event: Event, now: float) -> Position | None:
+        self._arrival += 1
+        model, outcome = (event.model, event.outcome) if isinstance(event, Attempt) else (None, None)
+        row = (self._arrival, now, event.runtime, event.session, event.time, event.id, event.agent, model, outcome)
+        added = self._database.write(
+            "INSERT OR IGNORE INTO events VALUES (?,?,?,?,?,?,?,?,?,?)", (*row, _encode(event))
+        )
+        return Position(event.time, self._arrival) if added else None
+
+    def events_after(self, key: SessionKey, position: Position, limit: int | None) -> list[tuple[Position, Event]]:
+        rows = self._database.read(
+            "SELECT time, arrival, body FROM events WHERE runtime = ?1 AND session = ?2"
+            " AND time >= ?3 AND (time > ?3 OR arrival > ?4) ORDER BY time, arrival LIMIT ?5",
+            (*key, *position, limit or -1),
+        )
+        return [(Position(time, arrival), decode_event(body)) for time, arrival, body in rows]
+
+    def snapshot_before(self, key: SessionKey, time: float) -> Snapshot | None:
+        rows = self._database.read(
+            "SELECT clock, time, arrival, state FROM snapshots WHERE runtime = ? AND session = ? AND clock <= ?"
+            " ORDER BY clock DESC LIMIT 1",
+            (*key, time),
+        )
+        return next((Snapshot(clock, Position(*position), state) for clock, *position, state in rows), None)
+
+    def save_snapshot(self, key: SessionKey, snapshot: Snapshot, now: float) -> None:
+        row = (*key, snapshot.clock, now, *snapshot.position, snapshot.state)
+        self._database.write("INSERT OR REPLACE INTO snapshots VALUES (?,?,?,?,?,?,?)", row)
+        self._database.write(
+            "DELETE FROM snapshots WHERE runtime = ?1 AND session = ?2 AND clock <= (SELECT clock FROM snapshots"
+            " WHERE runtime = ?1 AND session = ?2 ORDER BY clock DESC LIMIT 1 OFFSET ?3)",
+            (*key, SNAPSHOTS_OF_SESSION),
+        )
+
+    def drop_snapshots_after(self, key: SessionKey, time: float) -> None:
+        self._database.write("DELETE FROM snapshots WHERE runtime = ? AND session = ? AND clock > ?", (*key, time))
+
+    def incident(self, incident_id: str) -> Incident | None:
+        rows = self._database.read("SELECT body FROM incidents WHERE id = ?", (incident_id,))
+        return decode_incident(rows[0][0]) if rows else None
+
+    def incidents_since(self, key: SessionKey, time: float) -> list[Incident]:
+        rows = self._database.read(
+            "SELECT body FROM incidents INDEXED BY incidents_of_session"
+            " WHERE runtime = ? AND session = ? AND ended >= ? ORDER BY first_seen",
+            (*key, time),
+        )
+        return [decode_incident(body) for (body,) in rows]
+
+    def save_incident(self, incident: Incident, now: float) -> None:
+        ended = incident.ended_at.timestamp() if incident.ended_at else inf
+        times = (incident.first_seen.timestamp(), incident.last_seen.timestamp(), ended)
+        row = (incident.id, now, *incident.key, incident.agent, incident.kind, *times, _encode(incident))
+        self._database.write("INSERT OR REPLACE INTO incidents VALUES (?,?,?,?,?,?,?,?,?,?)", row)
+
+    def drop_incident(self, incident_id: str) -> None:
+        self._database.write("DELETE FROM incidents WHERE id = ?", (incident_id,))
+
+    def sessions_with_open_incidents(self) -> list[SessionKey]:
+        rows = self._database.read("SELECT DISTINCT runtime, session FROM incidents WHERE ended = ?", (inf,))
+        return [SessionKey(*row) for row in rows]

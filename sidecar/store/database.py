@@ -1,0 +1,202 @@
+"""The one connection that writes. When the disk fails it carries on in memory, and moves back when it can."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from sidecar.model.base import InputError
+from sidecar.store.schema import MIGRATIONS, migrate, version_of
+
+log = logging.getLogger(__name__)
+
+WAL_RESTART_PAGES = 4000
+INCIDENTS_CARRIED = 1000  # into memory, when the disk fails
+
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    try:
+        if (version := version_of(connection)) > len(MIGRATIONS):
+            raise InputError(
+                f"{path} was written by a newer release (format {version}; this one knows {len(MIGRATIONS)}). "
+                "It was left as it is: upgrade the sidecar, or name another folder with --data."
+            )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+class Database:
+    """Without a path, a temporary one. A write opens a transaction, which `commit` ends."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.error: str | None = None  # why writes go to memory
+        self._uncommitted: list[tuple[str, Sequence[Any]]] = []
+        self._damaged = False
+        if path is None:
+            self.connection = _blank("")
+            return
+        try:
+            self.connection = self._open(path)
+        except (sqlite3.Error, OSError) as error:
+            self.connection = _blank(":memory:")
+            with suppress(sqlite3.Error), closing(open_for_reading(path)) as disk:
+                _carry_over(disk, self.connection)
+            self._note_failure(error)
+
+    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            self._move_to_memory(error)
+            return self.connection.execute(sql, parameters).fetchall()
+
+    def write(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Gives the number of rows changed."""
+        try:
+            if not self.connection.in_transaction:
+                self.connection.execute("BEGIN")
+            changed = self.connection.execute(sql, parameters).rowcount
+        except sqlite3.DatabaseError as error:
+            self._move_to_memory(error)
+            return self.write(sql, parameters)
+        self._uncommitted.append((sql, parameters))
+        return changed
+
+    def commit(self) -> None:
+        if self.connection.in_transaction:
+            try:
+                self.connection.execute("COMMIT")
+            except sqlite3.DatabaseError as error:
+                self._move_to_memory(error)
+                self.connection.execute("COMMIT")
+            self._uncommitted = []
+
+    def checkpoint(self) -> bool:
+        """For another thread, since it waits for the disk. True if `restart_wal` is due."""
+        if self.path is None or self.error:
+            return False
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True)) as other,
+        ):
+            pages: int = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
+            return pages > WAL_RESTART_PAGES
+        return False
+
+    def restart_wal(self) -> None:
+        """Under steady writes only the writer can catch up with the log, which otherwise grows for ever."""
+        self.commit()
+        with suppress(sqlite3.Error):
+            self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def move_back(self) -> bool:
+        """Tries the disk again, taking along all that was written to memory meanwhile."""
+        if self.path is None or not self.error:
+            return False
+        self.commit()
+        disk = None
+        try:
+            disk = self._open(self.path)
+            disk.execute("BEGIN")
+            disk.execute("DELETE FROM state")
+            disk.execute("UPDATE turns SET running = 0 WHERE running")
+            for table in ("events", "incidents", "turns", "state", "snapshots"):
+                _copy(self.connection, disk, table)
+            disk.execute("COMMIT")
+        except (sqlite3.Error, OSError, InputError):
+            if disk:
+                disk.close()
+            return False
+        self.connection.close()
+        self.connection, self.error = disk, None
+        log.info("The history is written to %s again", self.path)
+        return True
+
+    def close(self) -> None:
+        self.commit()
+        self.connection.close()
+
+    def _open(self, path: Path) -> sqlite3.Connection:
+        if not self._damaged:
+            try:
+                return _connect(path)
+            except sqlite3.DatabaseError as error:
+                if not _is_damage(error):
+                    raise
+        aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}")
+        for suffix in ("-wal", "-shm", ""):
+            with suppress(FileNotFoundError):
+                path.with_name(path.name + suffix).rename(aside.with_name(aside.name + suffix))
+        self._damaged = False
+        log.error("The database was damaged. It is kept as %s, and a new one begins", aside)
+        return _connect(path)
+
+    def _move_to_memory(self, error: sqlite3.DatabaseError) -> None:
+        if self.error or self.path is None or isinstance(error, sqlite3.ProgrammingError | sqlite3.IntegrityError):
+            raise error
+        disk, self.connection = self.connection, _blank(":memory:")
+        with suppress(sqlite3.Error), closing(disk):
+            disk.rollback()
+            _carry_over(disk, self.connection)
+        self.connection.execute("BEGIN")
+        for sql, parameters in self._uncommitted:
+            self.connection.execute(sql, parameters)
+        self._damaged = _is_damage(error)
+        self._note_failure(error)
+
+    def _note_failure(self, error: Exception) -> None:
+        self.error = f"cannot write {self.path}: {getattr(error, 'strerror', None) or error}"
+        log.error("Going on from memory, so a restart loses what happens now: %s", self.error)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    if path.exists():
+        open_for_reading(path).close()
+    else:
+        path.touch(0o600)
+    connection = sqlite3.connect(path, isolation_level=None, timeout=0.2)
+    try:
+        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "journal_size_limit=33554432"):
+            connection.execute(f"PRAGMA {pragma}")
+        migrate(connection)
+        connection.execute("SELECT count(*) FROM state").fetchall()
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def _blank(name: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(name, isolation_level=None)
+    migrate(connection)
+    return connection
+
+
+def _carry_over(disk: sqlite3.Connection, memory: sqlite3.Connection) -> None:
+    for table, which in (
+        ("state", ""),
+        ("turns", "WHERE running"),
+        ("events", "ORDER BY arrival DESC LIMIT 1"),  # so that arrivals go on from there
+        ("incidents", f"ORDER BY ended DESC LIMIT {INCIDENTS_CARRIED}"),
+        ("snapshots", "WHERE (runtime, session) IN (SELECT runtime, session FROM incidents WHERE ended = 9e999)"),
+    ):
+        with suppress(sqlite3.DatabaseError):
+            _copy(disk, memory, table, which)
+
+
+def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: str, which: str = "") -> None:
+    rows = source.execute(f"SELECT * FROM {table} {which}")
+    target.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows.description))})", rows)
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(_DAMAGE)

@@ -1,0 +1,115 @@
+"""Reads the history, for reports and the API."""
+
+import sqlite3
+from collections.abc import Iterator
+from math import inf
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from sidecar.engine.turn import Turn
+from sidecar.model.base import InputError
+from sidecar.model.events import Event, Outcome
+from sidecar.model.incidents import Incident, Kind
+from sidecar.store.archive import decode_event, decode_incident
+from sidecar.store.database import open_for_reading
+from sidecar.store.schema import FILE_NAME
+from sidecar.store.state import decode_turn
+
+
+class Filter(NamedTuple):
+    since: float | None = None
+    until: float | None = None
+    runtime: str | None = None
+    session: str | None = None
+    agent: str | None = None
+    kind: Kind | None = None  # of incidents
+    only_open: bool = False
+
+
+class Tally(NamedTuple):
+    model: str
+    outcome: Outcome
+    attempts: int
+    first: float
+    last: float
+
+
+class History:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    @classmethod
+    def in_folder(cls, data: Path) -> Self:
+        """Reads beside a running daemon without holding it up."""
+        path = data / FILE_NAME
+        if not path.is_file():
+            raise InputError(
+                f"no history in {data}: start `sidecar serve`, or name a log file or another --data folder"
+            )
+        try:
+            return cls(open_for_reading(path))
+        except sqlite3.Error as error:
+            raise InputError(f"cannot read {path}: {error}") from error
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def incidents(self, only: Filter, limit: int = -1, before: tuple[float, str] = (inf, "")) -> list[Incident]:
+        """Newest first. `before` is the first time and the id of the last incident of the page before."""
+        where, values = _incidents_where(only)
+        rows = self._connection.execute(
+            f"SELECT body FROM incidents WHERE {where} AND (first_seen, id) < (?, ?)"
+            " ORDER BY first_seen DESC, id DESC LIMIT ?",
+            (*values, *before, limit),
+        )
+        return [decode_incident(body) for (body,) in rows]
+
+    def count_incidents(self, only: Filter) -> dict[Kind, int]:
+        where, values = _incidents_where(only)
+        return dict(self._connection.execute(f"SELECT kind, count(*) FROM incidents WHERE {where} GROUP BY 1", values))
+
+    def incident(self, incident_id: str) -> Incident | None:
+        row = self._connection.execute("SELECT body FROM incidents WHERE id = ?", (incident_id,)).fetchone()
+        return decode_incident(row[0]) if row else None
+
+    def tallies(self, only: Filter) -> list[Tally]:
+        where, values = _where(only, "time", "time")
+        rows = self._connection.execute(
+            f"SELECT model, outcome, count(*), min(time), max(time) FROM events WHERE model NOT NULL AND {where}"
+            " GROUP BY 1, 2",
+            values,
+        )
+        return [Tally(*row) for row in rows]
+
+    def events(self, only: Filter) -> Iterator[Event]:
+        """In the order of their time."""
+        where, values = _where(only, "time", "time")
+        for (body,) in self._connection.execute(
+            f"SELECT body FROM events WHERE {where} ORDER BY time, arrival", values
+        ):
+            yield decode_event(body)
+
+    def turn(self, turn_id: str, runtime: str | None = None) -> Turn | None:
+        """One that the engine drove."""
+        rows = self._connection.execute("SELECT body FROM turns WHERE turn = ? ORDER BY saved DESC", (turn_id,))
+        turns = (decode_turn(body) for (body,) in rows)
+        return next((turn for turn in turns if runtime in (None, turn.session.runtime)), None)
+
+
+def _where(only: Filter, first: str, last: str, *more: tuple[str, Any]) -> tuple[str, list[Any]]:
+    terms = [
+        (f"{last} >= ?", only.since),
+        (f"{first} <= ?", only.until),
+        ("runtime = ?", only.runtime),
+        ("session = ?", only.session),
+        ("agent = ?", only.agent),
+        *more,
+    ]
+    given = [(term, value) for term, value in terms if value is not None]
+    return " AND ".join(term for term, _ in given) or "1", [value for _, value in given]
+
+
+def _incidents_where(only: Filter) -> tuple[str, list[Any]]:
+    return _where(
+        only, "first_seen", "last_seen", ("kind = ?", only.kind), ("ended = ?", inf if only.only_open else None)
+    )

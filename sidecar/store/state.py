@@ -1,0 +1,58 @@
+"""Fills `Table`s from the database, and saves what changes in them."""
+
+from typing import Any
+
+import msgspec
+
+from sidecar.engine.engine import MAX_ENDED_TURNS, TURN_SILENCE
+from sidecar.engine.turn import Turn, TurnKey
+from sidecar.model.table import Table
+from sidecar.store.database import Database
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_turn = msgspec.msgpack.Decoder(Turn).decode
+
+
+class StateKeeper:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._tables: list[tuple[str, Table[Any, Any], set[Any]]] = []
+        self._turns: Table[TurnKey, Turn] = Table(TurnKey, Turn)
+
+    def keep(self, name: str, table: Table[Any, Any]) -> None:
+        """The name and the table's types are part of the stored format."""
+        keys, values = (msgspec.msgpack.Decoder(kind).decode for kind in (table.key_type, table.value_type))
+        table.unsaved = set(table.rows)
+        for key, value in self._database.read("SELECT key, value FROM state WHERE name = ? ORDER BY rowid", (name,)):
+            table.rows.setdefault(keys(key), values(value))
+        self._tables.append((name, table, table.unsaved))
+
+    def keep_turns(self, turns: Table[TurnKey, Turn], now: float) -> None:
+        """A turn that the engine has forgotten stays in the database, so that it can be explained."""
+        rows = self._database.read(
+            "SELECT body FROM turns WHERE running OR (saved > ? AND rowid > (SELECT max(rowid) FROM turns) - ?)"
+            " ORDER BY saved",
+            (now - TURN_SILENCE, MAX_ENDED_TURNS),
+        )
+        for (body,) in rows:
+            turn = decode_turn(body)
+            turns.rows[turn.key] = turn
+        self._turns, turns.unsaved = turns, set()
+
+    def save(self) -> None:
+        write = self._database.write
+        for turn_key in self._turns.unsaved or ():
+            if turn := self._turns.rows.get(turn_key):
+                write(
+                    "INSERT INTO turns VALUES (?1, ?2, ?3, ?4, ?5)"
+                    " ON CONFLICT (turn, runtime) DO UPDATE SET saved = ?3, running = ?4, body = ?5",
+                    (turn_key.turn, turn_key.runtime, turn.updated, turn.running, _encode(turn)),
+                )
+        self._turns.unsaved = set()
+        for name, table, unsaved in self._tables:
+            while unsaved:
+                key = unsaved.pop()
+                if key in table.rows:
+                    write("INSERT OR REPLACE INTO state VALUES (?,?,?)", (name, _encode(key), _encode(table.rows[key])))
+                else:
+                    write("DELETE FROM state WHERE name = ? AND key = ?", (name, _encode(key)))
