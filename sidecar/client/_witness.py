@@ -70,7 +70,7 @@ class Witness:
         """The call to make in place of the one that the runtime wants."""
         for directive in (yield from self._send()):
             if directive.session == self.session:
-                refusal = self._obey(directive)
+                refusal = self._obey(directive, wanted)
                 ack = {"ok": refusal is None, "detail": refusal or "obeyed by the Python client"}
                 yield Request("POST", self._core.path("directives", directive.id, "ack"), ack)
         with self._core.engine.lock:
@@ -120,26 +120,31 @@ class Witness:
             pin = self._orders.pins.get(self.session)
         return None if pin in self._failed else pin
 
-    def _obey(self, directive: _Directive) -> str | None:
+    def _obey(self, directive: _Directive, wanted: Attempt) -> str | None:
         """Says why not, if it cannot be done."""
-        if directive.action == "unpin" and directive.pinned is None:
-            if self._on_unpin is None:
-                return "the runtime keeps this override itself, and gave the client no `on_unpin`"
-            self._on_unpin()
-            return None
+        if directive.action == "unpin":
+            return self._unpin(directive.pinned, wanted)
         with self._core.engine.lock:
             match directive:
                 case _Directive(action="pin", model=str(model)):
                     self._orders.pins[self.session] = model
-                case _Directive(action="unpin"):
-                    if self._orders.pins.get(self.session) == directive.pinned:
-                        del self._orders.pins[self.session]
                 case _Directive(action="block"):
                     self._orders.blocks[self.session] = directive
                 case _Directive(action="stop") if directive.turn in (None, self._turn):
                     self._stop = directive
                 case _:
                     return f"this turn cannot carry out that `{directive.action}`"
+        return None
+
+    def _unpin(self, pinned: str | None, wanted: Attempt) -> str | None:
+        with self._core.engine.lock:
+            if self._orders.pins.get(self.session) == pinned:
+                self._orders.pins.pop(self.session, None)
+                return None
+        if wanted.model == pinned:  # no pin of ours holds the session there, so the runtime does
+            if self._on_unpin is None:
+                return "the runtime keeps this fallback itself, and gave the client no `on_unpin`"
+            self._on_unpin()
         return None
 
     def _note(self, kind: str, **fields: Any) -> None:

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from sidecar.client import Sidecar
@@ -7,14 +5,6 @@ from tests.client.providers import Provider, serving
 
 # The engine's jittered pause before a retry is cut to `maxWait`.
 QUICK = {"failover": {"maxWait": "50ms"}}
-
-
-def until(condition, limit=30):
-    deadline = time.monotonic() + limit
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from sidecar.client import TurnStoppedError
 from sidecar.client.pydantic_ai import FallbackModel
-from tests.client.conftest import until
 from tests.client.providers import HANG, RATE_LIMIT, TOO_LONG, Break, Fail
+from tests.support.daemon import eventually
 
 
 class Place(BaseModel):
@@ -136,7 +136,7 @@ async def test_cancellation_blames_no_model(make, provider):
     provider.modes["gpt"] = [HANG, None]
     agent = Agent(make())
     run = asyncio.create_task(agent.run("Hi"))
-    await asyncio.to_thread(until, lambda: provider.calls)
+    await asyncio.to_thread(eventually, lambda: provider.calls)
     run.cancel()
     with pytest.raises(asyncio.CancelledError):
         await run

@@ -2,7 +2,7 @@
 
 By the words after a block's opening fence:
 
-    console              `$ command` lines, each followed by its output; `\\` continues a command
+    console              `$ command` lines, each followed by its output; `\\` or an open '...' continues a command
     sh, python           run; a `text` block straight after one is its output
     yaml title=NAME      any block with a title is written to that file first, and not run
     sh skip              not run
@@ -72,7 +72,7 @@ def _read(text):
         elif "skip" in flags:
             continue
         elif language == "console":
-            for found in re.finditer(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", token.content, re.M):
+            for found in re.finditer(r"^\$ ((?:'[^']*'|\\\n|.)*)\n((?:(?!\$ ).*\n)*)", token.content, re.M):
                 shell.append(Example(line + 1 + token.content.count("\n", 0, found.start()), found[1], found[2]))
         elif language in ("sh", "python"):
             output = following.content if following and following.info == "text" else None
