@@ -80,7 +80,7 @@ errorPatterns:
       - 'specified (\w+ ){1,2}usage limits?|key limit exceeded|terminal quota|set (inference )?limit'
       - 'free tier (only|of the model)|free allocated quota|past due|overdue|unpaid|arrear|good standing'
       - '(余额|积分|点数).{0,4}(不足|用尽|用完|耗尽)|欠费|(套餐|订阅|资源包).*(到期|过期)|预扣费'
-    unless: 'budget.?tokens|(thinking|retry|token|context|prompt).?budget|rate.?limited upstream'
+    unless: 'budget.?tokens|(thinking|retry|token|context|prompt|request|time).?budget|rate.?limited upstream'
 
   # Allowances that refill by themselves. Their messages often advertise credits and plans too.
   - class: rate_limit
@@ -150,7 +150,7 @@ errorPatterns:
       - 'no (allowed |available )?(endpoints|providers|channels?) (are )?(found|available|for)|no models? loaded'
       - 'on-demand throughput isn|model use case details|non-serverless model|not a chat model|supported (api )?model names'
       - '模型.*(不存在|已下线|未开通|不可用)|不支持.*模型|无可用渠道|无权(访问|使用).*模型'
-    unless: 'support (tool|image|vision|function)|api.?key (is )?(not|invalid)'
+    unless: 'support (tool|image|vision|function)|api.?key (is )?(not|invalid)|permission \S+ denied'
 
   - class: auth
     text:
@@ -161,6 +161,7 @@ errorPatterns:
       - 're-?authenticate|(sign|log)(ging|ing)? ?in again|run /login|has auth issue|access (is )?denied|(sso|oauth) session.*expired'
       - '(n''t|not|unable to|failed to) (sign|log) ?in|login.*expired|request signature|signature expired'
       - '(location|country|region|territory)\b.*not supported|unsupported (countr|region|location)|not available in your (region|country)'
+      - 'permission \S+ denied|operation (is )?not allowed\W*$'
       - 'only authorized for use with|must be verified|missing scopes?|insufficient (\w+ )?(permissions?|scopes?)|not logged in|login fail'
       - '(令牌|密钥|api.?key|token).*(无效|过期|错误|不正确)|无效的?(令牌|密钥)|(身份验证|认证|鉴权)失败|未授权'
     unless: 'in cooldown|rate.?limit|quota|usage limit'
@@ -187,7 +188,7 @@ errorPatterns:
   - class: server_error
     text:
       - 'degraded function|(failed|unable) to load (the )?model|(error|exception) loading model|model (is |was |has )?(unloaded|crashed)'
-      - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped)|engine (dead|core)|server had an error'
+      - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped|exited|crashed|(no longer|not) running)|engine (dead|core)|server had an error'
       - 'produced invalid (sequence|content)|an internal error (has )?occurred'
 
   # ---- 2. General words and exception names ----

@@ -1,4 +1,4 @@
-"""Follows a growing file through rotation, truncation, a change of name and a restart of either side."""
+"""Follows a growing file through rotation, truncation and a restart of either side."""
 
 import asyncio
 import logging
@@ -26,7 +26,6 @@ _POLL = 0.1
 
 
 class Cursor(Struct, frozen=True):
-    path: str
     inode: int
     offset: int
     checksum: int  # of the first and last bytes read: a file that was emptied may have grown past it again
@@ -44,23 +43,13 @@ def cursor_table() -> Table[str, Cursor]:
 
 
 class Follower:
-    """Hands a file's new lines to `consume`. `path` may be a function, for names that hold the date."""
+    """Hands a file's new lines to `consume`."""
 
-    def __init__(
-        self,
-        name: str,
-        path: Path | Callable[[], Path],
-        cursors: Table[str, Cursor],
-        consume: Callable[[Chunk], Awaitable[object]],
-    ) -> None:
-        self.name, self._path, self._cursors, self._consume = name, path, cursors, consume
+    def __init__(self, path: Path, cursors: Table[str, Cursor], consume: Callable[[Chunk], Awaitable[object]]) -> None:
+        self._path, self._name, self._cursors, self._consume = path, str(path.absolute()), cursors, consume
         self.problem: str | None = None  # why nothing can be read just now
         self._file: BinaryIO | None = None
         self._cursor: Cursor | None = None
-
-    @property
-    def path(self) -> Path:
-        return self._path() if callable(self._path) else self._path
 
     async def run(self) -> None:
         try:
@@ -69,16 +58,16 @@ class Follower:
                     if await self.step():
                         continue
                 except Exception:  # one bad block must not end the watch
-                    log.exception("Could not take in lines of %s", printable(self.name))
+                    log.exception("Could not take in lines of %s", printable(self._name))
                 await asyncio.sleep(_POLL * (5 if self.problem else 1))
         finally:
             self.close()
 
     async def step(self) -> bool:
         """Reads one block, and says whether there may be more."""
-        before, path = self._cursor, self.path
+        before, path = self._cursor, self._path
         try:
-            lines, written = await asyncio.to_thread(self._read, path, self._cursors.rows.get(self.name))
+            lines, written = await asyncio.to_thread(self._read, path, self._cursors.rows.get(self._name))
         except OSError as error:
             self.close()
             problem = f"{printable(str(path))}: {error.strerror or error}"
@@ -90,8 +79,8 @@ class Follower:
         cursor = self._cursor
         if cursor is None or cursor == before:
             return False
-        if before is None or (before.path, before.inode) != (cursor.path, cursor.inode):
-            log.info("Following %s", printable(cursor.path))
+        if before is None or before.inode != cursor.inode:
+            log.info("Following %s", printable(self._name))
         if lines:
             await self._consume(Chunk(lines, written, partial(self._save, cursor)))
         self._save(cursor)
@@ -103,8 +92,8 @@ class Follower:
         self._file = self._cursor = None
 
     def _save(self, cursor: Cursor) -> None:
-        if self._cursors.rows.get(self.name) != cursor:
-            self._cursors.put(self.name, cursor)
+        if self._cursors.rows.get(self._name) != cursor:
+            self._cursors.put(self._name, cursor)
             self._cursors.trim(MAX_CURSORS)
 
     def _read(self, path: Path, saved: Cursor | None) -> tuple[bytes, float]:
@@ -137,9 +126,8 @@ class Follower:
 def _resume(path: Path, saved: Cursor | None) -> tuple[BinaryIO, Cursor]:
     if saved:
         # The file may have been renamed meanwhile; what it gained before that is still to be read.
-        last = Path(saved.path)
-        for candidate in (last, *last.parent.glob("*")):
-            if candidate.is_file() and (candidate == last or candidate.stat().st_ino == saved.inode):
+        for candidate in (path, *path.parent.glob("*")):
+            if candidate.is_file() and (candidate == path or candidate.stat().st_ino == saved.inode):
                 file, cursor = _open_at(candidate, saved.offset)
                 if cursor.checksum == saved.checksum:
                     return file, replace(cursor, mid_line=saved.mid_line)
@@ -152,7 +140,7 @@ def _open_at(path: Path, offset: int) -> tuple[BinaryIO, Cursor]:
     if path.exists() and not path.is_file():
         raise OSError("not a regular file")
     file = path.open("rb", buffering=0)
-    return file, Cursor(str(path), os.fstat(file.fileno()).st_ino, offset, _checksum(file, offset), offset > 0)
+    return file, Cursor(os.fstat(file.fileno()).st_ino, offset, _checksum(file, offset), offset > 0)
 
 
 def _checksum(file: BinaryIO, offset: int) -> int:

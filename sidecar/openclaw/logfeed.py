@@ -75,9 +75,8 @@ class LogFeed:
     def key_of(self, session_id: str) -> str | None:
         return self._joiner.key_of(session_id)
 
-    def follower(self, path: Path | Callable[[], Path], name: str | None = None) -> Follower:
-        """Follows a log, or a file of events, once it is run. `name` keeps its place over a restart."""
-        name = name or ("openclaw" if callable(path) else str(path.absolute()))
+    def follower(self, path: Path) -> Follower:
+        """Follows a log, or a file of events, once it is run."""
         clock = LogClock(time.time(), live=True)
         has_events = False
 
@@ -87,11 +86,11 @@ class LogFeed:
             lines = list(parse_block(chunk.lines, clock))
             has_events = holds_events(chunk.lines) or (has_events and not lines)
             if has_events:
-                await self._take([], chunk.advance, self._events_in(chunk, name))
+                await self._take([], chunk.advance, self._events_in(chunk, path))
             else:
                 await self._take(lines, chunk.advance)
 
-        return Follower(name, path, self._cursors, consume)
+        return Follower(path, self._cursors, consume)
 
     async def lines(self, lines: Iterable[str]) -> None:
         self._clock.written = time.time()
@@ -101,7 +100,7 @@ class LogFeed:
         now = time.time()
         await self._take_slowly(parse_record(record.time or now, record.body, record.attributes) for record in records)
 
-    def _events_in(self, chunk: Chunk, name: str) -> list[Event]:
+    def _events_in(self, chunk: Chunk, path: Path) -> list[Event]:
         events, problems = [], []
         for line in filter(bytes.strip, chunk.lines.splitlines()):
             try:
@@ -109,7 +108,7 @@ class LogFeed:
             except InputError as error:
                 problems.append(error)
         if problems:
-            log.warning("Left out %d of the new lines of %s: %s", len(problems), printable(name), problems[0])
+            log.warning("Left out %d of the new lines of %s: %s", len(problems), printable(str(path)), problems[0])
         return events
 
     async def _take_slowly(self, parsed: Iterable[LogLine | None]) -> None:

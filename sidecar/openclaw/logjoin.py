@@ -60,10 +60,6 @@ class Joiner:
     def key_of(self, session_id: str) -> str | None:
         return self._runs.keys.rows.get(session_id)
 
-    def session_of(self, run_id: str) -> str | None:
-        names = self._runs.names.rows.get(run_id)
-        return (names.session or names.key or names.session_id) if names else None
-
     def teach(self, *, run: str | None = None, session_id: str | None = None, key: str | None = None) -> None:
         """Takes ids that belong together. The events that this frees come with the next `join` or `expire`."""
         runs = self._runs

@@ -1,6 +1,7 @@
 """The runs that a gateway's log tells of: what each is doing, whose it is, and the events that wait for that."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -59,6 +60,7 @@ class Runs:
     def find(self, time: float, fits: Callable[[Run], bool], usual: float, longest: float) -> Run | None:
         """The gateway works in order: the first to have waited a usual time, else the last to have waited longer."""
         found = [run for run in self.open.rows.values() if -1 <= time - run.last <= longest and fits(run)]
+        found.sort(key=attrgetter("last"))  # a restart does not keep the table's order
         return next((run for run in found if time - run.last <= usual), found[-1] if found else None)
 
     def key_of(self, run: Run) -> str | None:

@@ -11,8 +11,8 @@ class Watch:
     """A log, its writer, and a follower that moves only when told to."""
 
     def __init__(self, folder):
-        self.path, self.cursors, self.lines = folder / "day-1.log", cursor_table(), []
-        self.follower = Follower("log", lambda: self.path, self.cursors, self._consume)
+        self.path, self.cursors, self.lines = folder / "gateway.log", cursor_table(), []
+        self.follower = Follower(self.path, self.cursors, self._consume)
 
     def write(self, text):
         with self.path.open("a") as file:
@@ -26,7 +26,7 @@ class Watch:
 
     def restart(self):
         self.follower.close()
-        self.follower = Follower("log", lambda: self.path, self.cursors, self._consume)
+        self.follower = Follower(self.path, self.cursors, self._consume)
 
     async def _consume(self, chunk):
         self.lines += chunk.lines.decode().splitlines()
@@ -53,19 +53,14 @@ def rename(watch):
     watch.path.rename(watch.path.with_suffix(".old"))
 
 
-def next_day(watch):
-    watch.path = watch.path.with_name(f"next-{watch.path.name}")
-
-
 @pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize("change", [rename, next_day])
-async def test_the_old_files_last_lines_come_before_the_new_one(watch, change, restart):
+async def test_the_old_files_last_lines_come_before_the_new_one(watch, restart):
     watch.write("one\n")
     assert await watch.read() == ["one"]
     if restart:
         watch.restart()
     watch.write("two\nno newline")
-    change(watch)
+    rename(watch)
     watch.write("three\n")
     assert await watch.read() == ["two", "no newline", "three"]
 
@@ -105,7 +100,7 @@ async def test_a_failing_consumer_does_not_end_the_watch(tmp_path):
         chunks.put_nowait(chunk.lines)
         raise RuntimeError
 
-    task = asyncio.create_task(Follower("log", path, cursor_table(), consume).run())
+    task = asyncio.create_task(Follower(path, cursor_table(), consume).run())
     for line in (b"one\n", b"two\n"):
         with path.open("ab") as file:
             file.write(line)
@@ -128,5 +123,5 @@ async def test_every_line_comes_once_whatever_happens_between_reads(watch, seed)
         if random.random() < 0.3:
             watch.restart()
         if random.random() < 0.3:
-            random.choice([rename, next_day, lambda watch: watch.path.write_text("")])(watch)
+            random.choice([rename, lambda watch: watch.path.write_text("")])(watch)
     assert seen == written

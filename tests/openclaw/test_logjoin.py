@@ -4,6 +4,7 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from sidecar.ingest.otlp.decode import decode_file
 from sidecar.model.events import Attempt, Switch
@@ -87,6 +88,19 @@ def test_tries_wait_for_their_session_but_not_for_ever():
     assert stories(joiner.expire(1001)) == {"agent:main:x": ["failed a"]}
     assert joiner.expire(1000 + HOLD) == []
     assert stories(joiner.expire(1001 + HOLD)) == {"unknown": ["failed a"]}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["3.28-two_spins", "3.28-two_loops", "9.6-gate"])
+def test_a_restart_after_any_line_changes_nothing(name, form):
+    joiner, events = Joiner(classify), []
+    for line in parse_block(log_text(name, form).encode(), LogClock(WRITTEN)):
+        events += joiner.join([line])
+        before, joiner = joiner, Joiner(classify)
+        for saved, table in zip(before.tables.values(), joiner.tables.values(), strict=True):
+            for key, row in reversed(saved.rows.items()):
+                table.put(key, msgpack.decode(msgpack.encode(row), type=table.value_type))
+    assert set(events + joiner.flush()) == set(events_of(log_text(name, form)))
 
 
 def test_what_is_remembered_is_bounded():

@@ -1,0 +1,1 @@
+"""Rule tests: timelines played through the real code on a virtual clock."""

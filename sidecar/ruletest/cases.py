@@ -1,0 +1,156 @@
+"""What a file of rule tests holds."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, UnsetType, field
+
+from sidecar.engine.settings import Settings
+from sidecar.ingest.events import MAX_DURATION_MS
+from sidecar.model.base import Name
+from sidecar.model.decisions import MAX_CHAIN_LENGTH, AttemptReason, StopReason
+from sidecar.model.durations import Duration
+from sidecar.model.errors import ErrorClass, ProviderError
+from sidecar.model.events import Outcome, TurnOutcome
+from sidecar.model.incidents import ActionKind, Kind, State
+from sidecar.model.routes import Model
+
+MAX_STEPS = 10_000
+
+
+class _Step(Settings, frozen=True, kw_only=True, tag_field="type"):
+    after: Duration = "1s"
+    times: Annotated[int, Meta(ge=1, le=MAX_STEPS)] = 1
+
+
+class _SessionStep(_Step, frozen=True, kw_only=True):
+    session: Name = "main"
+
+
+class EventStep(_SessionStep, frozen=True, kw_only=True):
+    turn: Name | UnsetType | None = UNSET
+    agent: Name | None = None
+    runtime: Name | None = None
+
+
+class AttemptStep(EventStep, frozen=True, kw_only=True, tag="attempt"):
+    model: Model
+    outcome: Outcome
+    profile: Name | None = None
+    error: ProviderError | None = None
+    error_class: ErrorClass | None = None
+    duration_ms: Annotated[float, Meta(ge=0, le=MAX_DURATION_MS)] | None = None
+
+
+class SwitchStep(EventStep, frozen=True, kw_only=True, tag="switch"):
+    old: Model = field(name="from")
+    new: Model = field(name="to")
+    source: Literal["user", "fallback", "default", "unknown"]
+
+
+class ToolStep(EventStep, frozen=True, kw_only=True, tag="tool"):
+    name: Name
+    fingerprint: Name
+
+
+class TurnEndStep(EventStep, frozen=True, kw_only=True, tag="turn_end"):
+    outcome: TurnOutcome
+
+
+class AckStep(_SessionStep, frozen=True, kw_only=True, tag="ack"):
+    ok: bool = True
+
+
+class CallOutcome(Settings, frozen=True):
+    ok: bool = False
+    more: bool = False
+    error: ProviderError | None = None
+    error_class: ErrorClass | None = None
+    committed: bool = False
+
+
+class TurnStep(_SessionStep, frozen=True, kw_only=True, tag="turn"):
+    agent: Name | None = None
+    chain: Annotated[tuple[Model, ...], Meta(min_length=1, max_length=MAX_CHAIN_LENGTH)] | None = None
+    outcomes: tuple[Literal["ok", ErrorClass] | CallOutcome, ...] = ()
+
+
+class ChooseStep(_SessionStep, frozen=True, kw_only=True, tag="choose"):
+    model: Model | None
+
+
+class WaitStep(_Step, frozen=True, kw_only=True, tag="wait"):
+    pass
+
+
+Step = AttemptStep | SwitchStep | ToolStep | TurnEndStep | AckStep | TurnStep | ChooseStep | WaitStep
+
+
+class Group(_Step, frozen=True, kw_only=True, tag="group"):
+    after: Duration = "0s"
+    steps: Annotated[tuple[Step, ...], Meta(min_length=1)]
+
+
+class _Expected(Settings, frozen=True):
+    def __post_init__(self) -> None:
+        if all(getattr(self, key) is UNSET for key in self.__struct_fields__):
+            raise ValueError("expects nothing: give at least one key")
+
+
+class ExpectedIncident(_Expected, frozen=True):
+    kind: Kind | UnsetType = UNSET
+    session: Name | UnsetType = UNSET
+    agent: Name | UnsetType | None = UNSET
+    state: State | UnsetType = UNSET
+    models: tuple[Model, ...] | UnsetType = UNSET
+    attempts: int | UnsetType = UNSET
+    error_class: ErrorClass | UnsetType | None = UNSET
+
+
+class ExpectedDirective(_Expected, frozen=True):
+    action: ActionKind | UnsetType = UNSET
+    session: Name | UnsetType = UNSET
+    model: Model | UnsetType | None = UNSET
+
+
+class ExpectedDecision(_Expected, frozen=True):
+    action: Literal["attempt", "done", "stop"] | UnsetType = UNSET
+    model: Model | UnsetType = UNSET
+    profile: Name | UnsetType | None = UNSET
+    reason: Literal[AttemptReason, StopReason] | UnsetType = UNSET
+    wait_ms: int | UnsetType = UNSET
+    error_class: ErrorClass | UnsetType | None = UNSET
+
+
+class Expectation(_Expected, frozen=True):
+    incidents: tuple[ExpectedIncident, ...] | UnsetType = UNSET
+    directives: tuple[ExpectedDirective, ...] | UnsetType = UNSET
+    decisions: tuple[ExpectedDecision, ...] | UnsetType = UNSET
+
+
+class Case(Settings, frozen=True):
+    name: Name
+    timeline: Annotated[tuple[Step | Group, ...], Meta(min_length=1)]
+    expect: Expectation
+    rules: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if sum(map(_length, self.timeline)) > MAX_STEPS:
+            raise ValueError(f"the timeline has more than {MAX_STEPS:,} steps with its repeats")
+        steps = [inner for step in self.timeline for inner in (step.steps if isinstance(step, Group) else [step])]
+        has_turns = any(isinstance(step, TurnStep) for step in steps)
+        if not has_turns and not any(isinstance(step, EventStep) for step in steps):
+            raise ValueError("the timeline has no event and no turn, so nothing can come of it")
+        if not has_turns and self.expect.decisions is not UNSET:
+            raise ValueError("only a step of type `turn` gives `decisions`, and the timeline has none")
+
+
+class Suite(Settings, frozen=True):
+    tests: Annotated[tuple[Case, ...], Meta(min_length=1)]
+    rule_files: tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$", description="a path")], ...] = ()
+    rules: dict[str, Any] = {}
+
+
+def _length(step: Step | Group) -> int:
+    if isinstance(step, Group):
+        return step.times * sum(map(_length, step.steps))
+    return step.times * (1 + len(step.outcomes) if isinstance(step, TurnStep) else 1)

@@ -1,0 +1,183 @@
+"""Spans for each CPU second beside a handler that only decodes them, and the hooks' latency during a flood.
+
+The daemon and the baseline run as processes of their own and get the same requests. CPU time is read from /proc.
+"""
+
+import asyncio
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from itertools import cycle
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.support.otlp import PROTOBUF, capture, chat, request
+from tests.support.programs import free_port
+
+BATCH = 512  # the SDKs' default
+BATCHES = 60
+HOOK_CALLS = 1500
+AGENTS = ["anthropic-healthy", "anthropic-toolwork", "langchain-toolwork", "langchain-parallel", "pydanticai-fallback"]
+LOOPS = ["anthropic-storm", "langchain-loop", "openai-loop", "pydanticai-loop"]
+
+
+def replayed(names):
+    """Batches of real captures, each copy with traces and a process of its own, as if it had just ended."""
+    batch, size = b"", 0
+    for body in cycle([capture(name) for name in names]):
+        copy, salt = ExportTraceServiceRequest.FromString(body), os.urandom(8)
+        spans = [span for group in copy.resource_spans for scoped in group.scope_spans for span in scoped.spans]
+        shift = time.time_ns() - max(span.end_time_unix_nano for span in spans)
+        for group in copy.resource_spans:
+            group.resource.attributes.add(key="service.instance.id").value.string_value = salt.hex()
+        for span in spans:
+            span.trace_id = salt + span.trace_id[8:]
+            span.start_time_unix_nano += shift
+            span.end_time_unix_nano += shift
+            for attribute in span.attributes:
+                if attribute.key in ("session.id", "gen_ai.conversation.id"):
+                    attribute.value.string_value += salt.hex()
+        batch, size = batch + copy.SerializeToString(), size + len(spans)
+        if size >= BATCH:
+            yield batch, size
+            batch, size = b"", 0
+
+
+def lone_calls():
+    """The least work for the baseline and the most for the sidecar: each small span is a call and a whole turn."""
+    reply = {"gen_ai.response.model": "gpt-4o-2024-08-06", "gen_ai.response.id": "chatcmpl-1"}
+    reply |= {"gen_ai.usage.input_tokens": 120, "gen_ai.usage.output_tokens": 12}
+    while True:
+        since, first = time.time() - 1, int.from_bytes(os.urandom(15))
+        spans = [
+            chat("openai/gpt-4o", reply | {"session.id": f"s{index}"}, trace=first + index, since=since)
+            for index in range(BATCH)
+        ]
+        yield request(*spans), BATCH
+
+
+WORKLOADS = {
+    "agents at work": lambda: replayed(AGENTS),
+    "only loops": lambda: replayed(LOOPS),
+    "lone calls": lone_calls,
+}
+
+
+async def only_decode(incoming):
+    for group in ExportTraceServiceRequest.FromString(await incoming.read()).resource_spans:
+        for scoped in group.scope_spans:
+            for span in scoped.spans:
+                {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in span.attributes}
+    return web.Response(headers=PROTOBUF)
+
+
+def serve_baseline(port):
+    import uvloop
+
+    async def ready(_):
+        return web.Response()
+
+    app = web.Application(client_max_size=2**26)
+    app.add_routes([web.post("/v1/traces", only_decode), web.get("/readyz", ready)])
+    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
+
+
+@asynccontextmanager
+async def server(kind):
+    """Gives a session with the server, and a function that reads the server's CPU seconds."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as data:
+        arguments = {
+            "sidecar": ["sidecar", "serve", "--listen", f"127.0.0.1:{port}", "--data", data],
+            "baseline": ["tests.bench.otlp", str(port)],
+        }
+        process = subprocess.Popen([sys.executable, "-m", *arguments[kind]], stderr=subprocess.DEVNULL)
+
+        def cpu():
+            fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+        try:
+            async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", raise_for_status=True) as session:
+                while process.poll() is None:
+                    try:
+                        await session.get("/readyz")
+                        break
+                    except aiohttp.ClientError:
+                        await asyncio.sleep(0.1)
+                yield session, cpu
+        finally:
+            process.terminate()
+            process.wait()
+
+
+async def send(session, batches):
+    for body, _ in batches:
+        async with session.post("/v1/traces", data=aiohttp.BytesPayload(body), headers=PROTOBUF) as response:
+            await response.read()
+
+
+def prepared(workload, count):
+    batches = WORKLOADS[workload]()
+    return [next(batches) for _ in range(count)]
+
+
+async def spans_per_cpu_second(kind, batches):
+    async with server(kind) as (session, cpu):
+        await send(session, batches[:2])
+        before = cpu()
+        await send(session, batches[2:])
+        return sum(size for _, size in batches[2:]) / (cpu() - before)
+
+
+async def hook_latencies(session, going_on):
+    taken = []
+    while going_on(len(taken)):
+        start = time.perf_counter()
+        turn = {"session": f"hook{len(taken) % 100}", "chain": ["bench/model"]}
+        async with session.post("/v1/turns", json=turn) as response:
+            await response.read()
+        taken.append((time.perf_counter() - start) * 1000)
+        await asyncio.sleep(0.001)
+    return taken
+
+
+async def flood():
+    """The flood is sent from a thread, two requests at a time, so that the daemon always has a batch in hand."""
+
+    async def pour(address, batches):
+        async with aiohttp.ClientSession(address, raise_for_status=True) as session:
+            await asyncio.gather(send(session, batches[::2]), send(session, batches[1::2]))
+
+    batches = prepared("agents at work", 2 * BATCHES)
+    async with server("sidecar") as (session, _):
+        idle = await hook_latencies(session, lambda count: count < HOOK_CALLS)
+        address = (await session.get("/readyz")).url.origin()
+        pouring = asyncio.create_task(asyncio.to_thread(asyncio.run, pour(address, batches)))
+        busy = await hook_latencies(session, lambda _: not pouring.done())
+        await pouring
+    for name, place in [("p50", 49), ("p99", 98)]:
+        calm, flooded = (statistics.quantiles(taken, n=100)[place] for taken in (idle, busy))
+        print(f"hook {name} in a flood {flooded:7.2f} ms   idle {calm:7.2f} ms   ratio {flooded / calm:.1f}")
+
+
+async def main():
+    for workload in WORKLOADS:
+        batches = prepared(workload, BATCHES)
+        own, baseline = [await spans_per_cpu_second(kind, batches) for kind in ("sidecar", "baseline")]
+        print(f"{workload:15} {own:8,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
+    await flood()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        serve_baseline(int(sys.argv[1]))
+    else:
+        asyncio.run(main())
