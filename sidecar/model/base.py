@@ -1,7 +1,7 @@
 """What all records share: their JSON form, names, times and the error for bad input."""
 
 from datetime import UTC, datetime
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -15,8 +15,12 @@ class InputError(Exception):
     """A user's mistake. The message names the cause and is shown without a traceback."""
 
 
-class Record(Struct, rename="camel"):
-    """A value whose JSON keys are camelCase. Times inside the sidecar are seconds since the epoch."""
+if TYPE_CHECKING:
+    Record = Struct  # mypy lets only Struct itself have both frozen and mutable subclasses
+else:
+
+    class Record(Struct, rename="camel"):
+        """A value whose JSON keys are camelCase. Times inside the sidecar are seconds since the epoch."""
 
 
 class SessionKey(NamedTuple):

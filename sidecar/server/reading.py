@@ -45,7 +45,7 @@ async def list_incidents(daemon: "Daemon", call: Call) -> IncidentPage:
     before = (int(millis) / 1000 if millis else float("inf"), last_id)
     found = daemon.hub.core.history.incidents(only, limit + 1, before)
     last = found[limit - 1] if len(found) > limit else None
-    return IncidentPage(found[:limit], last and f"{round(last.first_seen.timestamp() * 1000)}_{last.id}")
+    return IncidentPage(found[:limit], f"{round(last.first_seen.timestamp() * 1000)}_{last.id}" if last else None)
 
 
 @endpoints.add("GET", "/v1/incidents/{id}", answer=Incident, refusals=(404,))
