@@ -50,6 +50,9 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
     callback=_address,
     help="A second port with the probes and /metrics alone, and no token.",
 )
+@click.option("--grpc-listen", metavar="HOST:PORT", callback=_address, help="A port for OTLP/gRPC.")
+@click.option("--upstream", metavar="URL", help="Forward all OTLP, unchanged, to this OTLP/HTTP collector.")
+@click.option("--upstream-header", multiple=True, metavar="NAME=VALUE", help="Sent to the upstream. May be repeated.")
 @click.option(
     "--keep", default="30d", show_default=True, metavar="AGE", callback=duration, help="How long history is kept."
 )

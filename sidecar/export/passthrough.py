@@ -22,6 +22,7 @@ MAX_BYTES = 64 * 2**20
 MAX_REQUESTS = 4096
 RETRY_FOR = 300.0
 TIMEOUT = 15.0
+FLUSH_WITHIN = 3.0
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _WORTH_RETRYING = (429, 502, 503, 504)
@@ -50,8 +51,9 @@ class _Failure(NamedTuple):
 class Passthrough:
     """One queue for each signal, sent in order. When they are full, the oldest request of the longest goes."""
 
-    def __init__(self, upstream: str, headers: Iterable[str] = ()) -> None:
+    def __init__(self, upstream: str, headers: Iterable[str] = (), *, has_token: bool = False) -> None:
         self._url, self._headers = _base_url(upstream), dict(map(_header, headers))
+        self._kept_back = _THIS_HOP | {"authorization"} if has_token else _THIS_HOP
         self._via = f"1.1 sidecar-{secrets.token_hex(8)}"
         self._queues: dict[Signal, deque[_Request]] = {signal: deque() for signal in get_args(Signal)}
         self._filled = {signal: asyncio.Event() for signal in self._queues}
@@ -67,7 +69,7 @@ class Passthrough:
 
     def offer(self, signal: Signal, body: bytes, headers: Mapping[str, str]) -> None:
         """Never waits. The sender's headers go along, since the collector may want its key or its tenant."""
-        passed = {name.lower(): value for name, value in headers.items() if name.lower() not in _THIS_HOP}
+        passed = {name.lower(): value for name, value in headers.items() if name.lower() not in self._kept_back}
         if self._via in passed.get("via", ""):
             self.dropped[signal] += 1
             log.warning("The upstream leads back to this sidecar; its requests are not forwarded again")
@@ -86,9 +88,17 @@ class Passthrough:
         async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
             await asyncio.gather(*(self._forward(session, signal) for signal in self._queues))
 
-    async def drain(self, within: float) -> None:
+    def status(self) -> dict[str, object]:
+        counts = {"queued": len(self), "sent": self.sent.total(), "dropped": self.dropped.total()}
+        return {"url": str(self._url.origin()), **counts, "problems": self.problems}
+
+    async def close(self, within: float = FLUSH_WITHIN) -> None:
+        """Sends what is left, once `run` has been cancelled."""
+        sending = asyncio.create_task(self.run())
         with suppress(TimeoutError):
             await asyncio.wait_for(self._empty.wait(), within)
+        sending.cancel()
+        await asyncio.wait([sending])
         if len(self):
             log.warning("%d OTLP requests were not forwarded before the shutdown", len(self))
 

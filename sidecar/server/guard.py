@@ -1,5 +1,6 @@
 """Who may call. A token guards all but the probes; a web page from elsewhere gets nowhere, token or not."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -24,6 +25,7 @@ def is_loopback(host: str | None) -> bool:
 class Guard:
     def __init__(self, token: str | None, telemetry_token: str | None) -> None:
         self.without_token: set[str] = set()  # paths that hold no data, such as the page's own files
+        self.refuse_telemetry: Callable[[web.Request, int, str], web.Response] | None = None  # in OTLP's own form
         self._token, self._telemetry_token = token, telemetry_token
 
     def admits(self, authorization: str, *, telemetry: bool) -> bool:
@@ -37,29 +39,31 @@ class Guard:
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            refusal = self._refusal(request)
-            return await handler(request) if refusal is None else refusal
+            if (refusal := self._refusal(request)) is None:
+                return await handler(request)
+            in_otlp = self.refuse_telemetry if request.path in TELEMETRY else None
+            return in_otlp(request, *refusal) if in_otlp else problem(*refusal)
         except web.HTTPClientError as error:
             answer = problem(error.status, f"{request.method} {request.raw_path[:200]}: {error.reason.lower()}")
             answer.headers.extend((name, value) for name, value in error.headers.items() if name == "Allow")
             return answer
 
-    def _refusal(self, request: web.Request) -> web.Response | None:
+    def _refusal(self, request: web.Request) -> tuple[int, str] | None:
         headers, path = request.headers, request.path
         if path in PROBES:
             return None
         host = headers.get("Host", "localhost")
         # Without a token, a name that is not ours means a page that has pointed its own name at loopback.
         if self._token is None and not _names_loopback(host):
-            return problem(403, "`Host` must be localhost or a loopback address, unless the sidecar has a token")
+            return 403, "`Host` must be localhost or a loopback address, unless the sidecar has a token"
         if "Origin" in headers and headers["Origin"].partition("://")[2] != host:
-            return problem(403, "`Origin` is another site")
+            return 403, "`Origin` is another site"
         if path in self.without_token:
             return None
         if headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
-            return problem(403, "`Sec-Fetch-Site` is another site")
+            return 403, "`Sec-Fetch-Site` is another site"
         if self._token and not self.admits(headers.get("Authorization", ""), telemetry=path in TELEMETRY):
-            return problem(401, "`Authorization` must be `Bearer` and the sidecar's token")
+            return 401, "`Authorization` must be `Bearer` and the sidecar's token"
         return None
 
 

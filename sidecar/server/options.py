@@ -43,6 +43,9 @@ class Options:
     token_file: Path | None = None
     telemetry_token_file: Path | None = None
     ops_listen: Address | None = None
+    grpc_listen: Address | None = None
+    upstream: str | None = None
+    upstream_header: tuple[str, ...] = ()
     keep: float = 30 * 86400.0
     max_size: int = 1024
 

@@ -8,7 +8,8 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from sidecar.ingest.otlp.records import Signal
 from sidecar.model.base import InputError
-from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver, reply_to
+from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver
+from sidecar.server.otlp_replies import reply_to
 
 MAX_CALLS = 16  # gRPC reads a whole message before the receiver can refuse it
 
@@ -23,7 +24,7 @@ _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second daemon would share the port, and each would see half the spans
 ]
 
-MaySend = Callable[[str | None], bool]
+MaySend = Callable[[str], bool]
 """Takes the Authorization header."""
 
 
@@ -53,7 +54,7 @@ async def _export(
 ) -> bytes:
     metadata = context.invocation_metadata() or ()
     headers = {name: value for name, value in metadata if isinstance(value, str) and not name.startswith("grpc-")}
-    if not may_send(headers.get("authorization")):
+    if not may_send(headers.get("authorization", "")):
         await context.abort(
             grpc.StatusCode.UNAUTHENTICATED, "send the sidecar's token as `authorization: Bearer TOKEN`"
         )

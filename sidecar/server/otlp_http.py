@@ -2,9 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from io import BytesIO
-from typing import get_args
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -14,9 +12,9 @@ from google.rpc import code_pb2, status_pb2
 
 from sidecar.ingest.otlp.records import Signal
 from sidecar.model.base import InputError
-from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver, reply_to
+from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver
+from sidecar.server.otlp_replies import reply_to
 
-PATHS: dict[str, Signal] = {f"/v1/{signal}": signal for signal in get_args(Signal)}
 READ_WITHIN = 30.0
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
@@ -27,9 +25,9 @@ _CODES = {
     405: code_pb2.UNIMPLEMENTED,
     408: code_pb2.DEADLINE_EXCEEDED,
     413: code_pb2.RESOURCE_EXHAUSTED,
-    500: code_pb2.INTERNAL,
     503: code_pb2.UNAVAILABLE,
 }
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}, 503: {"Retry-After": str(RETRY_AFTER)}}
 
 
 class _RefusalError(Exception):
@@ -38,25 +36,21 @@ class _RefusalError(Exception):
         self.status = status
 
 
-def routes(receiver: Receiver) -> list[web.RouteDef]:
-    return [web.route("*", path, partial(_export, receiver, signal)) for path, signal in PATHS.items()]
-
-
 def refusal(request: web.BaseRequest, status: int, message: str) -> web.Response:
     """An error as OTLP's senders expect it."""
     code = _CODES.get(status, code_pb2.INVALID_ARGUMENT)
     response = _answer(request, status_pb2.Status(code=code, message=message), status)
-    response.headers.update({405: {"Allow": "POST"}, 503: {"Retry-After": str(RETRY_AFTER)}}.get(status, {}))
+    response.headers.update(_HEADERS.get(status, {}))
     return response
 
 
-async def _export(receiver: Receiver, signal: Signal, request: web.Request) -> web.Response:
+async def export(receiver: Receiver, signal: Signal, request: web.Request) -> web.Response:
     try:
         _check(request)
         with receiver.admit() as claim:
             body = await _read(request, claim)
-            export = await receiver.take(signal, body, request.headers, json=request.content_type == _JSON)
-        return _answer(request, reply_to(signal, export))
+            taken = await receiver.take(signal, body, request.headers, json=request.content_type == _JSON)
+        return _answer(request, reply_to(signal, taken))
     except (_RefusalError, InputError, OverloadError) as error:
         status = error.status if isinstance(error, _RefusalError) else 400 if isinstance(error, InputError) else 503
         receiver.requests[signal, "overloaded" if status == 503 else "refused"] += 1

@@ -6,22 +6,17 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
-
-from google.protobuf.message import Message
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsPartialSuccess, ExportLogsServiceResponse
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTracePartialSuccess,
-    ExportTraceServiceResponse,
-)
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sidecar.export.passthrough import Passthrough
-from sidecar.ingest.otlp.decode import Export, decode
 from sidecar.ingest.otlp.reader import SpanReader
 from sidecar.ingest.otlp.records import LogRecord, Signal
 from sidecar.model.errors import Classify
 from sidecar.model.events import Event
 from sidecar.model.table import Table
+
+if TYPE_CHECKING:
+    from sidecar.ingest.otlp.decode import Export
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -32,7 +27,6 @@ MAX_PENDING_REQUESTS = 256
 RETRY_AFTER = 1  # seconds
 
 _SLICE = 0.0002  # seconds of work between two turns of the event loop
-_EVENTS_AT_ONCE = 16
 _TICK = 0.5
 
 
@@ -83,8 +77,10 @@ class Receiver:
             self.pending_requests -= 1
             self.pending_bytes -= claimed
 
-    async def take(self, signal: Signal, body: bytes, headers: Mapping[str, str], *, json: bool = False) -> Export:
+    async def take(self, signal: Signal, body: bytes, headers: Mapping[str, str], *, json: bool = False) -> "Export":
         """Returns once what the request told is stored. The export then knows which records were rejected."""
+        from sidecar.ingest.otlp.decode import decode
+
         export = decode(body, signal, json=json)
         # Half a batch would be taken for a resend when it comes again, so a sender that hangs up does not stop this.
         await asyncio.shield(self._take(signal, export))
@@ -104,7 +100,13 @@ class Receiver:
                 except Exception:
                     log.exception("Could not take in held spans")
 
-    async def _take(self, signal: Signal, export: Export) -> None:
+    def status(self) -> dict[str, object]:
+        requests = Counter[str]()
+        for (_, result), count in self.requests.items():
+            requests[result] += count
+        return {"requests": dict(requests), "rejectedRecords": self.rejected.total()}
+
+    async def _take(self, signal: Signal, export: "Export") -> None:
         if signal == "traces":
             await self._take_spans(export.span_steps())
         elif signal == "logs":
@@ -118,17 +120,6 @@ class Receiver:
             events: list[Event] = []
             await _in_slices(self._reader.settle(time.time()), events.append)
             await self._hub.ingest(events)
-
-
-def reply_to(signal: Signal, export: Export) -> Message:
-    """Without a partial success, the three signals' replies are all the empty message."""
-    if not export.rejected:
-        return ExportTraceServiceResponse()
-    if signal == "logs":
-        logs = ExportLogsPartialSuccess(rejected_log_records=export.rejected, error_message=export.problem)
-        return ExportLogsServiceResponse(partial_success=logs)
-    spans = ExportTracePartialSuccess(rejected_spans=export.rejected, error_message=export.problem)
-    return ExportTraceServiceResponse(partial_success=spans)
 
 
 async def _in_slices(steps: Iterable[T | None], take: Callable[[T], object]) -> None:

@@ -12,6 +12,7 @@ from sidecar.openclaw.logfeed import LogFeed
 from sidecar.openclaw.logfiles import NamedLog
 from sidecar.server import deciding, levers, reading, watching
 from sidecar.server.openapi import describe
+from sidecar.server.otlp_service import add_otlp
 
 if TYPE_CHECKING:
     from sidecar.server.daemon import Daemon
@@ -27,6 +28,7 @@ def wire(daemon: "Daemon") -> None:
 
     options, feed = daemon.options, LogFeed(hub, hub.classify)
     services.add("logs", feed)
+    add_otlp(daemon, feed)
     for path in options.log:
         services.add(f"log {path}", NamedLog(feed, path))
     if target := Target.of(options.openclaw, options.gateway, options.gateway_token_file):

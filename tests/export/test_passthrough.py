@@ -1,6 +1,3 @@
-import asyncio
-from contextlib import suppress
-
 import pytest
 from aiohttp import web
 
@@ -23,19 +20,11 @@ async def collector(aiohttp_server):
     return server
 
 
-async def forward(passthrough, within=30):
-    task = asyncio.create_task(passthrough.run())
-    await passthrough.drain(within)
-    task.cancel()
-    with suppress(asyncio.CancelledError):
-        await task
-
-
 async def test_a_request_goes_on_with_its_body_and_headers(collector):
     passthrough = Passthrough(str(collector.make_url("/otlp/?key=k")), ["X-Api-Key = mine=="])
     sent = {"Content-Type": "application/json", "X-Scope-OrgID": "t1", "Content-Encoding": "gzip", "Host": "sidecar"}
     passthrough.offer("metrics", b'{"a": 1}', sent)
-    await forward(passthrough)
+    await passthrough.close(30)
     ((path, headers, body),) = collector.received
     assert (path, body) == ("/otlp/v1/metrics?key=k", b'{"a": 1}')
     assert [headers[name] for name in ("Content-Type", "X-Scope-OrgID", "X-Api-Key")] == [
@@ -53,7 +42,7 @@ async def test_overload_is_retried_in_order_and_a_refusal_is_dropped(collector, 
     collector.statuses += [503, 429, 200, 400]
     for body in (b"1", b"2", b"3"):
         passthrough.offer("traces", body, {})
-    await forward(passthrough)
+    await passthrough.close(30)
     assert [body for _, _, body in collector.received] == [b"1", b"1", b"1", b"2", b"3"]
     assert (passthrough.sent, passthrough.dropped, passthrough.queued_bytes) == ({"traces": 2}, {"traces": 1}, 0)
 
@@ -64,7 +53,7 @@ async def test_a_dead_upstream_costs_bounded_memory_and_drops_are_counted(monkey
     for _ in range(30):
         passthrough.offer("logs", bytes(1000), {})
     while not passthrough.problems:
-        await forward(passthrough, within=0.1)
+        await passthrough.close(0.1)
     assert (len(passthrough), passthrough.dropped) == (10, {"logs": 20})
     assert "Cannot forward OTLP logs" in caplog.text
     assert "secret" not in caplog.text
@@ -73,7 +62,7 @@ async def test_a_dead_upstream_costs_bounded_memory_and_drops_are_counted(monkey
 async def test_a_request_that_comes_back_is_not_sent_round_again(collector):
     passthrough = Passthrough(str(collector.make_url("")))
     passthrough.offer("traces", b"1", {})
-    await forward(passthrough)
+    await passthrough.close(30)
     passthrough.offer("traces", b"1", collector.received[0][1])
     assert (len(passthrough), passthrough.dropped) == (0, {"traces": 1})
 
