@@ -23,6 +23,14 @@ def lock(name):
     return FileLock(CACHE / f"{name}.lock", thread_local=False)
 
 
+def wait_in_line(name):
+    """The lock, held. Whoever has just let it go queues behind the one who was waiting."""
+    with lock(f"{name}-next"):
+        held = lock(name)
+        held.acquire()
+    return held
+
+
 @functools.cache
 def node():
     """Node 24 or later: the one on PATH, else conda-forge's, else the binary that PyPI has as a wheel."""

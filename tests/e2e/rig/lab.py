@@ -56,8 +56,7 @@ class Lab:
         self.gateway = Process([*self.command, "gateway", "run"], self._environment(), self.folder / "gateway.log")
         self._write_state()
         async with contextlib.AsyncExitStack() as cleanup:
-            lock = install.lock("gateway")
-            await asyncio.to_thread(lock.acquire)
+            lock = await asyncio.to_thread(install.wait_in_line, "gateway")
             cleanup.callback(lock.release)
             mocks = web.Application(client_max_size=64 << 20)
             mocks.add_routes([*self.providers.routes(), *self.telegram.routes()])
