@@ -1,0 +1,130 @@
+import pytest
+from msgspec.structs import replace
+
+from tests.support.core import A, B, C, World, end, failed, in_turn, ok, pull_back, rules_with, switch, tool
+
+
+@pytest.fixture
+def looping():
+    return World().play(*pull_back())
+
+
+def results(world):
+    return [(action.action, action.model, action.result) for action in world.incidents[-1].actions]
+
+
+def test_a_pin_that_brings_an_answer_breaks_the_incident(looping):
+    looping.acknowledge()
+    [incident] = looping.play(ok(B), end()).incidents
+
+    assert (incident.state, incident.answered_by) == ("broken", B)
+    assert results(looping) == [("pin", B, "done")]
+    assert "was chosen once and called once" in incident.cause
+
+
+def test_a_loop_that_ends_by_itself_is_not_claimed_as_broken(looping):
+    looping.play(ok(A), end())
+
+    assert (looping.incidents[0].state, looping.fetch(), looping.lease) == ("ended", [], None)
+
+
+def test_a_directive_is_handed_over_until_it_is_acknowledged(looping):
+    first = looping.fetch()
+    assert looping.play(*pull_back()).fetch() == first
+    looping.acknowledge()
+    assert looping.fetch() == []
+
+
+def test_a_round_that_began_before_the_pin_was_confirmed_does_not_count_against_it(looping):
+    looping.play(failed(A), switch(A, B, "fallback")).acknowledge()
+
+    assert looping.play(switch(B, A, "default")).asked() == []
+    assert looping.play(*pull_back()).asked() == [("pin", C)]
+
+
+def test_an_unconfirmed_pin_is_given_30_seconds(looping):
+    looping.fetch()
+    looping.wait(20)
+    assert looping.play(*pull_back()).asked() == [("pin", B)]
+    looping.wait(10)
+    assert looping.play(*pull_back()).asked() == [("pin", C)]
+
+
+def test_a_pin_that_nobody_fetched_is_never_escalated(looping):
+    looping.play(*pull_back() * 40)
+
+    assert results(looping) == [("pin", B, "pending")]
+
+
+def test_it_moves_down_the_chain_as_models_fail_and_then_stops(looping):
+    looping.acknowledge()
+    assert looping.play(failed(B)).acknowledge().model == C
+    stop = looping.play(failed(C)).acknowledge()
+    looping.play(end("aborted"))
+
+    assert stop.action == "stop"
+    assert A in stop.message
+    assert [incident.state for incident in looping.incidents] == ["broken"]
+
+
+def test_a_stop_that_does_not_end_the_turn_is_recorded_as_failed_and_not_repeated():
+    world = World(rules_with(pingPong={"action": "stop"})).play(*pull_back())
+    world.acknowledge()
+    world.play(*pull_back() * 5)
+
+    assert results(world) == [("stop", None, "failed")]
+
+
+def test_a_refused_pin_leads_to_the_next_candidate(looping):
+    looping.acknowledge(ok=False)
+
+    assert looping.lease is None
+    assert looping.play(*pull_back()).asked() == [("pin", C)]
+
+
+def test_the_echo_of_a_pin_is_not_a_user_asking(looping):
+    looping.acknowledge()
+    looping.play(switch(A, B, "user"), ok(B), end())
+
+    assert looping.lease.model == B
+
+
+def test_a_users_choice_during_the_loop_withdraws_the_pin(looping):
+    assert looping.play(switch(A, C, "user")).fetch() == []
+
+
+def test_old_events_make_history_and_no_directive():
+    world = World()
+    world.deliver([replace(event, time=world.now - 130 + index) for index, event in enumerate(pull_back())])
+
+    assert (world.kinds, world.fetch()) == (["ping_pong"], [])
+
+
+def test_observing_records_what_it_would_have_done_once():
+    world = World(observing=True).play(*pull_back() * 20)
+    world.wait(7200)
+
+    assert results(world) == [("pin", B, "would_have")]
+    assert (world.fetch(), world.lease, world.incidents[0].state) == ([], None, "ended")
+
+
+def test_a_block_names_its_end():
+    world = World(rules_with(toolLoop={"mode": "act", "action": "block", "blockFor": "5m"})).play(*[tool("x")] * 10)
+    [block] = world.fetch()
+
+    assert (block.action, block.until.timestamp()) == ("block", world.now + 300)
+
+
+def test_an_open_incident_carries_on_over_a_reload(looping):
+    looping.core.use_rules(rules_with(retryStorm={"threshold": 20}))
+    looping.acknowledge()
+    looping.play(ok(B), end())
+
+    assert [incident.state for incident in looping.incidents] == ["broken"]
+
+
+def test_the_same_fault_after_a_recovery_is_a_new_incident(looping):
+    looping.play(ok(A), end(), *in_turn("later", *pull_back()))
+
+    assert [incident.state for incident in looping.incidents] == ["ended", "open"]
+    assert looping.asked() == [("pin", B)]
