@@ -76,3 +76,36 @@ def schema() -> None:
     from sidecar.rules.json_schema import json_schema
 
     click.echo(json.dumps(json_schema(), indent=2))
+
+
+@command.command("test")
+@click.argument("paths", nargs=-1, required=True, type=_PATH, metavar="PATH...")
+@click.option("--verbose", "-v", is_flag=True, help="Show expected beside actual for the tests that pass too.")
+def run_tests(paths: tuple[Path, ...], verbose: bool) -> None:
+    """Play timelines against rules on a virtual clock. Exits 1 if a test fails, 2 if a file is wrong.
+
+    \b
+    A test file:
+      ruleFiles: [../rules.yaml]
+      tests:
+        - name: a bad key is a storm after four tries
+          timeline:
+            - {type: attempt, model: a/b, outcome: failed, error: {status: 401}, times: 4}
+          expect:
+            incidents: [{kind: retry_storm}]
+
+    \b
+    Examples:
+      sidecar rules test tests/
+      sidecar rules test storms.yaml --verbose
+    """
+    from sidecar.ruletest.run import read_tests, run
+
+    tests, failed = read_tests(paths), 0
+    for result in map(run, tests):
+        failed += not result.passed
+        if verbose or not result.passed:
+            click.echo("\n".join(result.lines()) + "\n")
+    click.echo(f"{len(tests) - failed} passed, {failed} failed")
+    if failed:
+        raise SystemExit(1)

@@ -66,6 +66,8 @@ class Attachment:
         self._device = Device.kept_in(data)
         self._activity = Activity(feed)
         self._chains: Json = {}
+        self._written: Json = {}  # the config on this machine, as last read
+        self._traits = Traits()
         self._laid = 0.0
         self._following: tuple[Path, asyncio.Task[None]] | None = None
         hub.event_listeners.append(self._activity.see)
@@ -73,6 +75,12 @@ class Attachment:
     def status(self) -> Json:
         link = self.link
         return {"attached": link is not None, "version": link and link.gateway.version, "detail": self._said}
+
+    def take_config(self, written: Json) -> None:
+        self._written = written
+        self._lay_chains(written, self._traits)
+        if self.link:
+            self.link.chains = self._chains
 
     async def run(self) -> None:
         try:
@@ -111,11 +119,12 @@ class Attachment:
         return _RETRY
 
     async def _stay(self, gateway: Gateway, address: Address, installation: config.Installation | None) -> None:
-        traits = traits_of(gateway.version)
+        traits = self._traits = traits_of(gateway.version)
         why_not = (
             "--observe is set" if self._hub.observing else why_not_act(gateway.version, gateway.methods, gateway.scopes)
         )
-        self._lay_chains(installation.config if installation else await _remote_config(gateway), traits)
+        written = (self._written or installation.config) if installation else await _remote_config(gateway)
+        self._lay_chains(written, traits)
         sessions = Sessions(gateway, installation.state_dir if installation else None, read_only=bool(why_not))
         link = Link(self._hub, self._feed, self._activity, gateway, sessions, traits, why_not, self._chains)
         self._feed.resolver = sessions.key_of
@@ -132,24 +141,15 @@ class Attachment:
 
     async def _watch(self, link: Link) -> None:
         """Keeps the rules in step with the gateway's config, and its sessions with the rules."""
-        swept, problem = None, None
+        swept = None
         while True:
             if swept is not (rules := self._hub.rules):
                 swept = rules
                 await turns.let_fallbacks_go(link)
             await asyncio.sleep(_READ_CONFIG)
-            try:
-                if self._target.local:
-                    written = (await asyncio.to_thread(config.find, self._target.state_dir)).config
-                elif time.monotonic() - self._laid > _ASK_FOR_CONFIG:
-                    written = await _remote_config(link.gateway)
-                else:
-                    continue
-                self._lay_chains(written, link.traits)
-                link.chains, problem = self._chains, None
-            except InputError as error:
-                if problem != (problem := str(error)):
-                    log.warning("Keeping the gateway's last chains: %s", printable(problem))
+            if not self._target.local and time.monotonic() - self._laid > _ASK_FOR_CONFIG:
+                self._lay_chains(await _remote_config(link.gateway), link.traits)
+            link.chains = self._chains
 
     def _lay_chains(self, written: Json, traits: Traits) -> None:
         chains, self._laid = chains_of(written, traits), time.monotonic()

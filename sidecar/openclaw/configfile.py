@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,14 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} must hold an object")
     return config
+
+
+def files_of(path: Path) -> list[Path]:
+    """The config and what it includes, as far as that can be read."""
+    includes = _Includes()
+    with suppress(InputError):
+        includes.read(path, ())
+    return includes.files
 
 
 def substitute(value: Any, env: Mapping[str, str]) -> Any:
@@ -46,13 +55,13 @@ def read_json5(path: Path) -> Any:
 
 class _Includes:
     def __init__(self) -> None:
-        self._files = 0
+        self.files: list[Path] = []
 
     def read(self, path: Path, parents: tuple[Path, ...]) -> Any:
-        self._files += 1
+        self.files.append(path)
         if path.resolve() in (parent.resolve() for parent in parents):
             raise InputError(f"{path} includes itself")
-        if len(parents) > MAX_INCLUDE_DEPTH or self._files > MAX_FILES:
+        if len(parents) > MAX_INCLUDE_DEPTH or len(self.files) > MAX_FILES:
             raise InputError(f"{path}: $include goes past {MAX_INCLUDE_DEPTH} levels or {MAX_FILES} files")
         return self._expand(read_json5(path), (*parents, path))
 

@@ -165,7 +165,9 @@ def _hint(value: Any, expected: types.Type) -> str:
             return ", without quotes"
         if isinstance(option, types.StrType) and not option.pattern and isinstance(value, int | float):
             return "; put it in quotes"
-        if isinstance(option, types.LiteralType) and (likely := _likely(str(value), list(option.values), 0.8)):
+        if isinstance(option, types.LiteralType) and (
+            likely := _likely(str(value), list(map(str, option.values)), 0.8)
+        ):
             return f"; did you mean {likely}?"
     return ""
 

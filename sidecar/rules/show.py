@@ -9,10 +9,12 @@ import msgspec
 
 from sidecar.model.base import printable
 from sidecar.rules.load import BUILTIN_PREFIX, to_rules
-from sidecar.rules.tree import KeyPath, Node
+from sidecar.rules.schema import Rules
+from sidecar.rules.tree import KeyPath, Node, dotted
 
 _PLAIN = re.compile(r"(?!(?i:true|false|null|on|off|yes|no)$)[A-Za-z][\w./-]*|\d+(ms|[smhd])", re.ASCII)
 _COMMENT_COLUMN = 56
+_MAX_CHANGES = 10
 
 
 class Setting(NamedTuple):
@@ -44,6 +46,21 @@ def as_yaml(settings: list[Setting]) -> str:
         lines[-1] = f"{lines[-1]} {_spelled(value)}".ljust(_COMMENT_COLUMN) + f"  # {origin}"
         previous = path
     return "\n".join(lines) or "{}"
+
+
+def spell_changes(old: Rules, new: Rules) -> str:
+    """The keys that differ, without their values."""
+    keys = list(map(dotted, _changes(msgspec.to_builtins(old), msgspec.to_builtins(new), ())))
+    more = f" and {len(keys) - _MAX_CHANGES} more" if len(keys) > _MAX_CHANGES else ""
+    return ", ".join(keys[:_MAX_CHANGES]) + more
+
+
+def _changes(old: Any, new: Any, path: KeyPath) -> Iterator[KeyPath]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(old.get(key), new.get(key), (*path, key))
+    elif old != new:
+        yield path
 
 
 def _settings(value: Any, node: Node, path: KeyPath) -> Iterator[Setting]:

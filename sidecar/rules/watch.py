@@ -13,8 +13,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import watchfiles
-
 from sidecar.model.base import InputError
 from sidecar.rules.files import find_files
 
@@ -92,6 +90,8 @@ class Watch:
         self._folders = folders
 
     async def _listen(self, folders: list[Path], stop: asyncio.Event) -> None:
+        import watchfiles  # a daemon without rules files never pays for it
+
         try:
             async for _ in watchfiles.awatch(
                 *folders, watch_filter=None, recursive=False, debounce=100, stop_event=stop

@@ -8,13 +8,14 @@ from sidecar.engine.settings import Settings
 from sidecar.ingest.events import MAX_DURATION_MS
 from sidecar.model.base import Name
 from sidecar.model.decisions import MAX_CHAIN_LENGTH, AttemptReason, StopReason
-from sidecar.model.durations import Duration
+from sidecar.model.durations import Duration, seconds
 from sidecar.model.errors import ErrorClass, ProviderError
 from sidecar.model.events import Outcome, TurnOutcome
 from sidecar.model.incidents import ActionKind, Kind, State
 from sidecar.model.routes import Model
 
 MAX_STEPS = 10_000
+MAX_DAYS = 3650
 
 
 class _Step(Settings, frozen=True, kw_only=True, tag_field="type"):
@@ -136,6 +137,8 @@ class Case(Settings, frozen=True):
     def __post_init__(self) -> None:
         if sum(map(_length, self.timeline)) > MAX_STEPS:
             raise ValueError(f"the timeline has more than {MAX_STEPS:,} steps with its repeats")
+        if sum(map(_span, self.timeline)) > MAX_DAYS * seconds("1d"):
+            raise ValueError(f"the timeline lasts more than {MAX_DAYS:,} days")
         steps = [inner for step in self.timeline for inner in (step.steps if isinstance(step, Group) else [step])]
         has_turns = any(isinstance(step, TurnStep) for step in steps)
         if not has_turns and not any(isinstance(step, EventStep) for step in steps):
@@ -154,3 +157,7 @@ def _length(step: Step | Group) -> int:
     if isinstance(step, Group):
         return step.times * sum(map(_length, step.steps))
     return step.times * (1 + len(step.outcomes) if isinstance(step, TurnStep) else 1)
+
+
+def _span(step: Step | Group) -> float:
+    return step.times * (seconds(step.after) + (sum(map(_span, step.steps)) if isinstance(step, Group) else 0))

@@ -27,7 +27,9 @@ class Row(NamedTuple):
 
 def compare(expected: Expectation, actual: dict[str, Any]) -> dict[str, list[Row]]:
     found = _as_json(actual)
-    return {name: [Row(*pair) for pair in zip_longest(items, found[name])] for name, items in _as_json(expected).items()}
+    return {
+        name: [Row(*pair) for pair in zip_longest(items, found[name])] for name, items in _as_json(expected).items()
+    }
 
 
 def table(name: str, rows: list[Row]) -> list[str]:

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from sidecar.export.notify.service import Notifier
 from sidecar.openclaw.attachment import Attachment, Target
+from sidecar.openclaw.configwatch import ConfigWatch
 from sidecar.openclaw.logfeed import LogFeed
 from sidecar.openclaw.logfiles import NamedLog
 from sidecar.server import deciding, levers, reading, watching
@@ -32,8 +33,12 @@ def wire(daemon: "Daemon") -> None:
     for path in options.log:
         services.add(f"log {path}", NamedLog(feed, path))
     if target := Target.of(options.openclaw, options.gateway, options.gateway_token_file):
-        lay_under = daemon.reloader.lay_under
-        services.add("openclaw", Attachment(hub, feed, target, options.data, lambda chains: lay_under(lambda: chains)))
+        attachment = Attachment(hub, feed, target, options.data, daemon.reloader.lay_under)
+        services.add("openclaw", attachment)
+        if target.local:
+            config_watch = ConfigWatch(target.state_dir, attachment.take_config, daemon.reloader.note_config_problem)
+            daemon.reloader.reload_listeners.append(config_watch.reload)
+            services.add("openclaw config", config_watch)
 
     notifier = Notifier(hub)
     hub.withdrawal_listeners.append(notifier.withdraw)
