@@ -61,6 +61,7 @@ class StatedWait(Struct, array_like=True, gc=False):
     stated: float
     until: float
     turn: str
+    secondhand: bool  # known from a skip: it excuses this session, but was not said to it
 
 
 class Over(Enum):

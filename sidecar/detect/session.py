@@ -230,7 +230,7 @@ class Session:
 
     def _record(self, evidence: Evidence, finding: Finding, turn: TurnView, time: float) -> None:
         if evidence.trail:
-            finding.trail, evidence.trail = evidence.trail, None
+            finding.trail, evidence.trail = Trail().absorb(evidence.trail), None
         elif turn.id not in finding.turns:
             finding.trail.absorb(turn.trail)
         if finding.turns[-1:] != [turn.id]:

@@ -45,11 +45,13 @@ def note(turn: TurnView, event: Event, chain: tuple[str, ...]) -> None:
 
 def note_wait(waits: list[StatedWait], attempt: Attempt, turn: TurnView) -> list[StatedWait]:
     """The stated waits after this attempt. A success that began inside a wait shows that the wait is over."""
-    known = next((wait for wait in waits if wait.route == attempt.route and wait.until > attempt.started), None)
-    others = [wait for wait in waits[-MAX_TRACKED:] if wait.route != attempt.route and wait.until > attempt.started]
-    if attempt.wait and attempt.outcome != "ok":
-        known = known or StatedWait(attempt.route, attempt.time, attempt.time, 0, turn.id)
+    route, secondhand = attempt.route, attempt.outcome == "skipped"
+    running = [wait for wait in waits[-MAX_TRACKED:] if wait.until > attempt.started]
+    if attempt.outcome == "ok":
+        return [wait for wait in running if wait.route != route or attempt.started < wait.first_stated]
+    if attempt.wait:
+        known = next((wait for wait in running if (wait.route, wait.secondhand) == (route, secondhand)), None)
+        if known is None:
+            running.append(known := StatedWait(route, attempt.time, attempt.time, 0, turn.id, secondhand))
         known.stated, known.until = attempt.time, max(known.until, attempt.time + attempt.wait)
-    elif known is None or (attempt.outcome == "ok" and attempt.started >= known.first_stated):
-        return others
-    return [*others, known]
+    return running

@@ -32,14 +32,13 @@ class WaitIgnored(Detector, tag=True):
     def see(self, event: Event, scene: Scene, settings: WaitIgnoredSettings) -> Word:
         if not isinstance(event, Attempt) or event.outcome == "skipped":
             return None
-        if event.origin == "engine" or not scene.waits:
+        waits = {wait.route: wait for wait in scene.waits if not wait.secondhand}
+        if event.origin == "engine" or not waits:
             return Over.RECOVERED
-        wait = next((wait for wait in scene.waits if wait.route == event.route), None)
+        wait, first = waits.get(event.route), self.route and waits.get(self.route)
         if wait is None or event.started >= min(wait.until, wait.stated + BINDING_LIMIT) - _ROUNDING:
             return Over.RECOVERED if event.route == self.route else None
-        if _was_in_flight(event, wait, scene) or (
-            self.route not in (None, event.route) and self._is_bound(scene, event)
-        ):
+        if _was_in_flight(event, wait, scene) or (first and first is not wait and first.until > event.time):
             return None
         if self.route != event.route:
             self.route, self.calls, self.trail = event.route, 0, Trail()
@@ -57,9 +56,6 @@ class WaitIgnored(Detector, tag=True):
             until=max(wait.until, event.time + (event.wait or 0)),
             trail=self.trail,
         )
-
-    def _is_bound(self, scene: Scene, event: Attempt) -> bool:
-        return any(wait.route == self.route and wait.until > event.time for wait in scene.waits)
 
     @staticmethod
     def describe(finding: Finding) -> tuple[str, str]:

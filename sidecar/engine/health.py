@@ -61,6 +61,7 @@ class Hold(NamedTuple):
     error_class: ErrorClass
     until: float
     bound_until: float
+    stated_at: float = 0
 
 
 class Health:
@@ -74,7 +75,8 @@ class Health:
         if not running:
             return None
         longest = max(running, key=lambda cooldown: cooldown.until)
-        return Hold(longest.error_class, longest.until, max(cooldown.bound_until for cooldown in running))
+        binding = max(running, key=lambda cooldown: cooldown.bound_until)
+        return Hold(longest.error_class, longest.until, binding.bound_until, binding.stated_at)
 
     def model_hold(self, model: str, rules: EngineRules, now: float) -> Hold | None:
         """What keeps a model back on every profile. Observed events often name no profile, which stands for all."""

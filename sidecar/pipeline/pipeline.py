@@ -80,11 +80,16 @@ class Pipeline:
             event = replace(event, time=now)
         if isinstance(event, Attempt) and event.outcome == "skipped" and not event.wait:
             hold = self._health.model_hold(event.model, self.rules.engine, event.time)
-            if hold and hold.bound_until > event.time:
+            if hold and hold.stated_at <= event.time < hold.bound_until and not self._was_told(event, hold.stated_at):
                 return replace(event, wait=hold.bound_until - event.time)
         elif isinstance(event, Switch) and event.source != "fallback" and self._breaker and self._breaker.is_own(event):
             return replace(event, source="breaker")
         return event
+
+    def _was_told(self, skip: Attempt, stated_at: float) -> bool:
+        """A wait that the session heard itself is left to its own events, which may yet end it."""
+        watch = self._watches.get(skip.key)
+        return watch is not None and any(wait.stated == stated_at for wait in watch.state.waits)
 
     def _spread(self, event: Event, now: float) -> None:
         if isinstance(event, Attempt):

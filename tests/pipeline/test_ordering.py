@@ -47,7 +47,10 @@ def traffic(seed):
     ]
     for _ in range(8):
         session, named, pause = random.choice("xy"), random.random() < 0.8, random.choice([1, 30, 400])
-        for turn in random.choice(pieces)():
+        turns = random.choice(pieces)()
+        if getattr(turns[0][0], "outcome", None) == "skipped" or getattr(turns[0][0], "wait", None):
+            session = "x"  # a wait stated to another session excuses a skip only if it has arrived by then
+        for turn in turns:
             time += pause
             for event in in_turn(f"t{len(events)}" if named else None, *turn):
                 time += random.choice([0.1, 1, 5])
