@@ -1,0 +1,65 @@
+import pytest
+
+from tests.support.daemon import Sidecar, run_cli
+
+TOKEN = "correct-horse"
+
+
+@pytest.fixture(scope="module")
+def unlocked(tmp_path_factory):
+    started = Sidecar(tmp_path_factory.mktemp("unlocked")).start()
+    yield started
+    started.kill()
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    started = Sidecar(tmp_path_factory.mktemp("locked"), token=TOKEN).start()
+    yield started
+    started.kill()
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Host": "localhost:4319"}, 200),
+        ({"Host": "[::1]:4319"}, 200),
+        ({"Host": "localhost:4319", "Origin": "http://localhost:4319"}, 200),
+        ({"Content-Type": "application/json; charset=utf-8"}, 200),
+        ({"Host": "rebound.example"}, 403),
+        ({"Host": "127.0.0.1.rebound.example"}, 403),
+        ({"Origin": "https://foreign.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "localhost:4319", "Origin": "http://localhost:3000"}, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+        ({"Content-Type": "application/x-www-form-urlencoded"}, 415),
+    ],
+    ids=str,
+)
+def test_a_foreign_page_cannot_drive_the_daemon(unlocked, headers, status):
+    assert unlocked.send("POST", "/v1/events", [], headers)[0] == status
+
+
+@pytest.mark.parametrize(
+    "authorization", ["", "Bearer", "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer é"]
+)
+def test_the_token_guards_all_but_the_probes(locked, authorization):
+    headers = {"Authorization": authorization}
+    guarded = ["GET /v1/incidents", "GET /metrics", "GET /openapi.json", "POST /v1/events", "POST /v1/traces"]
+
+    assert {locked.send(*line.split(), headers=headers)[0] for line in guarded} == {401}
+    assert {locked.send("GET", path, headers=headers)[0] for path in ("/healthz", "/readyz")} == {200}
+
+
+def test_with_the_token_any_host_name_will_do(locked):
+    assert locked.send("GET", "/v1/incidents", headers={"Host": "sidecar.internal"})[0] == 200
+    assert TOKEN not in locked.log
+
+
+def test_an_open_address_without_a_token_is_refused(tmp_path):
+    done = run_cli("serve", "--listen", "0.0.0.0:0", "--data", tmp_path)
+
+    assert done.returncode == 2
+    assert "--token-file" in done.stderr

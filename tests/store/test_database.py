@@ -1,0 +1,116 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from sidecar.model.base import InputError
+from sidecar.model.decisions import OutcomeReport, TurnRequest
+from sidecar.store import database, schema
+from sidecar.store.database import Database
+from sidecar.store.history import Filter, History
+from tests.support.core import A, B, World, end, in_turn, ok, pull_back
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / schema.FILE_NAME
+
+
+def fill_the_disk(world):
+    """SQLite answers as it does when the disk is full."""
+    connection = world.core.database.connection
+    connection.execute(f"PRAGMA max_page_count = {connection.execute('PRAGMA page_count').fetchone()[0]}")
+
+
+def stored_events(path):
+    with closing(History.in_folder(path.parent)) as history:
+        return len(list(history.events(Filter())))
+
+
+def test_with_a_full_disk_the_breaker_goes_on_and_nothing_is_lost_when_it_has_room_again(path):
+    world = World(path=path).play(*pull_back())
+    fill_the_disk(world)
+    world.play(*[ok(A, session="other")] * 200)
+    assert "disk is full" in world.core.database.error
+
+    assert world.acknowledge().model == B
+    world.play(ok(B), end())
+    assert world.core.database.move_back()
+    world.crash()
+
+    assert [incident.state for incident in world.incidents] == ["broken"]
+    assert (world.lease.model, stored_events(path)) == (B, 206)
+
+
+def test_with_a_read_only_disk_a_running_turn_goes_on(path):
+    world = World(path=path)
+    first = world.core.engine.start(TurnRequest("s"), world.now)
+    world.core.commit(world.now)
+    world.core.database.connection.execute("PRAGMA query_only = ON")
+
+    report = OutcomeReport(first.attempt, ok=False, error_class="rate_limit")
+    second = world.core.engine.report(None, first.turn, report, world.now)
+    world.core.commit(world.now)
+
+    assert second.model == B
+    assert "readonly" in world.core.database.error
+
+
+def test_a_file_that_is_no_database_is_set_aside_whole(path):
+    path.write_bytes(b"not a database" * 1000)
+
+    world = World(path=path).play(*pull_back())
+
+    [aside] = path.parent.glob("*.damaged-*[0-9]")
+    assert aside.read_bytes() == b"not a database" * 1000
+    assert (world.core.database.error, world.kinds) == (None, ["ping_pong"])
+
+
+def test_damage_found_while_running_is_set_aside_and_the_leases_are_kept(path):
+    world = World(path=path).play(*pull_back())
+    world.acknowledge()
+    world.play(ok(B), end())
+    connection = world.core.database.connection
+    [(page,)] = connection.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'events_of_session'")
+    [(size,)] = connection.execute("PRAGMA page_size")
+    world.core.database.close()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    world.crash()
+
+    world.play(*in_turn("later", ok(B), end()))
+    assert "malformed" in world.core.database.error
+    assert world.core.database.move_back()
+    world.crash()
+
+    assert len(list(path.parent.glob("*.damaged-*[0-9]"))) == 1
+    assert (world.lease.model, world.kinds) == (B, ["ping_pong"])
+
+
+def test_a_database_of_a_newer_release_is_refused_untouched(path):
+    with closing(sqlite3.connect(path)) as newer:
+        newer.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS) + 1}")
+    before = path.read_bytes()
+
+    for opening in (lambda: Database(path), lambda: History.in_folder(path.parent)):
+        with pytest.raises(InputError, match="newer release"):
+            opening()
+
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_a_migration_runs_once_and_whole_or_not_at_all(path, monkeypatch):
+    World(path=path).play(*pull_back()).core.database.close()
+    released = schema.MIGRATIONS
+
+    def open_with(migration):
+        for module in (schema, database):
+            monkeypatch.setattr(module, "MIGRATIONS", (*released, migration))
+        with closing(Database(path)) as opened:
+            return opened.error
+
+    with pytest.raises(sqlite3.OperationalError):
+        open_with("CREATE TABLE later (x); DROP TABLE missing")
+    assert [open_with("CREATE TABLE later (x)") for _ in range(2)] == [None, None]
+    assert stored_events(path) == 3
