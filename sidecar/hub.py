@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,7 @@ class Hub:
         self.incident_listeners = core.ledger.listeners
         self.withdrawal_listeners = core.ledger.withdrawal_listeners
         self.rules_error: str | None = None  # why the files on disk were refused
+        self.reloads: Counter[str] = Counter()  # accepted and refused
         self._retention = retention
         self._waiting: list[asyncio.Future[None]] = []
         self._new_directive = asyncio.Event()
@@ -48,11 +50,13 @@ class Hub:
     def use_rules(self, rules: Rules) -> None:
         mended, self.rules_error = self.rules_error, None
         if self.core.use_rules(rules) or mended:
+            self.reloads["accepted"] += 1
             log.info("Rules version %d is in force", self.core.version)
             self.core.commit(time.time())
 
     def refuse_rules(self, why: str) -> None:
         if why != self.rules_error:
+            self.reloads["refused"] += 1
             log.error("The rules were refused, and version %d stays in force: %s", self.core.version, printable(why))
         self.rules_error = why
 

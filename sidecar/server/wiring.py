@@ -14,6 +14,7 @@ from sidecar.openclaw.logfiles import NamedLog
 from sidecar.server import deciding, levers, reading, watching
 from sidecar.server.openapi import describe
 from sidecar.server.otlp_service import add_otlp
+from sidecar.server.telemetry import add_metrics
 
 if TYPE_CHECKING:
     from sidecar.server.daemon import Daemon
@@ -24,6 +25,7 @@ def wire(daemon: "Daemon") -> None:
     for module in (deciding, watching, reading, levers):
         daemon.mount(module.endpoints)
     _add_plain_routes(daemon)
+    add_metrics(daemon)
     services.add("hub", hub)
     services.add("rules", daemon.reloader)
 

@@ -1,0 +1,118 @@
+"""What has happened since the daemon started. Plain dictionaries, since this runs with every event."""
+
+from collections import Counter, OrderedDict, defaultdict
+from itertools import product
+from typing import get_args
+
+from sidecar.detect.base import TURN_SILENCE
+from sidecar.export.news import IncidentNews
+from sidecar.hub import Hub
+from sidecar.model.events import Attempt, Event, Switch, TurnEnd
+from sidecar.model.incidents import ActionKind, Incident, Kind
+
+MAX_RUNTIMES = 50
+MAX_MODELS = 200  # pairs of a runtime and a model
+MAX_FALLBACKS = 200  # from one model to another, in one runtime
+MAX_LABEL_LENGTH = 120
+MAX_FAILING_SESSIONS = 10_000
+OTHER = "other"
+BREAK_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, float("inf"))
+
+Labels = tuple[str, ...]
+
+
+class LabelSets:
+    """Lets the first so many sets of label values through. All later ones read `other`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._admitted: dict[Labels, Labels] = {}
+
+    def __call__(self, *values: str) -> Labels:
+        if labels := self._admitted.get(values):
+            return labels
+        if len(self._admitted) >= self._limit:
+            return (OTHER,) * len(values)
+        labels = self._admitted[values] = tuple(value[:MAX_LABEL_LENGTH] for value in values)
+        return labels
+
+
+def _by_kind() -> dict[Labels, float]:
+    """Prometheus does not see the step by which a series comes into being, so these begin at zero."""
+    return {(kind,): 0 for kind in get_args(Kind)}
+
+
+class Counts:
+    def __init__(self, hub: Hub) -> None:
+        self.attempts: Counter[Labels] = Counter()
+        self.attempt_seconds: defaultdict[Labels, float] = defaultdict(float)
+        self.failures: Counter[Labels] = Counter()
+        self.fallbacks: Counter[Labels] = Counter()
+        self.switches: Counter[Labels] = Counter()
+        self.turns: Counter[Labels] = Counter()
+        self.detected, self.withdrawn, self.acted_on = _by_kind(), _by_kind(), _by_kind()
+        self.incident_attempts, self.incident_seconds = _by_kind(), _by_kind()
+        self.actions: dict[Labels, int] = dict.fromkeys(
+            product(get_args(ActionKind), ("done", "failed", "would_have")), 0
+        )
+        self.broken_within = dict.fromkeys(BREAK_BUCKETS, 0)
+        self.break_seconds = 0.0
+        self._runtime, self._model, self._move = map(LabelSets, (MAX_RUNTIMES, MAX_MODELS, MAX_FALLBACKS))
+        self._last_failures: OrderedDict[tuple[str, str], Attempt] = OrderedDict()
+        self._news = IncidentNews(hub.core)
+        hub.event_listeners.append(self._count_events)
+        hub.incident_listeners.append(self._count_incident)
+        hub.withdrawal_listeners.append(self._count_withdrawal)
+
+    def _count_events(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Attempt):
+                self._count_attempt(event)
+            elif isinstance(event, TurnEnd):
+                self.turns[*self._runtime(event.runtime), event.outcome] += 1
+                self._last_failures.pop((event.runtime, event.session), None)
+            elif isinstance(event, Switch):
+                self.switches[*self._runtime(event.runtime), event.source] += 1
+                self._last_failures.pop((event.runtime, event.session), None)
+                if event.source == "fallback":
+                    self.fallbacks[self._move(event.runtime, event.old, event.new)] += 1
+
+    def _count_attempt(self, attempt: Attempt) -> None:
+        model = self._model(attempt.runtime, attempt.model)
+        self.attempts[*model, attempt.outcome] += 1
+        if attempt.outcome == "skipped":
+            return
+        self.attempt_seconds[*model, attempt.outcome] += (attempt.duration_ms or 0) / 1000
+        session = (attempt.runtime, attempt.session)
+        failure = self._last_failures.pop(session, None)
+        # Most frameworks report no switch: the next call is simply to another model.
+        moved = failure and failure.model != attempt.model and failure.turn == attempt.turn
+        if failure and moved and attempt.started - failure.time < TURN_SILENCE:
+            self.fallbacks[self._move(attempt.runtime, failure.model, attempt.model)] += 1
+        if attempt.outcome == "failed":
+            self.failures[*model, attempt.error_class or "unknown"] += 1
+            self._last_failures[session] = attempt
+            if len(self._last_failures) > MAX_FAILING_SESSIONS:
+                self._last_failures.popitem(last=False)
+
+    def _count_incident(self, incident: Incident) -> None:
+        news, kind = self._news.of(incident), (incident.kind,)
+        before, after = news.before, news.after
+        if news.opened:
+            self.detected[kind] += 1
+            if before:
+                self.withdrawn[before.kind,] += 1
+        self.incident_attempts[kind] += after.attempts - (before.attempts if before else 0)
+        self.incident_seconds[kind] += after.seconds - (before.seconds if before else 0)
+        self.acted_on[kind] += after.acted and not (before and before.acted)
+        for action in news.settled:
+            self.actions[action.action, action.result] += 1
+        if after.broken and not (before and before.broken):
+            seconds = ((incident.ended_at or incident.last_seen) - incident.first_seen).total_seconds()
+            self.break_seconds += seconds
+            for bound in BREAK_BUCKETS:
+                self.broken_within[bound] += seconds <= bound
+
+    def _count_withdrawal(self, incident_id: str) -> None:
+        if known := self._news.withdraw(incident_id):
+            self.withdrawn[known.kind,] += 1

@@ -1,0 +1,126 @@
+"""The metrics' names and meanings, and the text that Prometheus reads. Loaded with the first scrape."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, get_args
+
+import msgspec
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from sidecar import __version__
+from sidecar.export.metrics.counts import MAX_MODELS, Counts, Labels, LabelSets
+from sidecar.hub import Hub
+from sidecar.model.events import Outcome, SwitchSource, TurnOutcome
+from sidecar.model.incidents import Kind
+from sidecar.store.history import Filter
+
+Values = Mapping[Labels, float]
+
+
+class Page(Collector):
+    def __init__(self, hub: Hub, counts: Counts, services: Callable[[], Mapping[str, Any]]) -> None:
+        self._hub, self._counts, self._services = hub, counts, services
+        self._cooling = LabelSets(MAX_MODELS)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def render(self, accept: str) -> tuple[bytes, str]:
+        """The body and its content type."""
+        encode, content_type = choose_encoder(accept)
+        return encode(self._registry), content_type
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _traffic(self._counts)
+        yield from _incidents(self._counts)
+        yield from self._state()
+        yield from _services(msgspec.to_builtins(self._services(), enc_hook=str))
+
+    def _state(self) -> Iterator[Metric]:
+        hub, core, now = self._hub, self._hub.core, time.time()
+        found = core.history.count_incidents(Filter(only_open=True))
+        by_kind: Values = {(kind,): found.get(kind, 0) for kind in get_args(Kind)}
+        yield _gauge("open_incidents", "Incidents that have not ended.", by_kind, "kind")
+        cooling = Counter(
+            (*self._cooling(f"{scope.subject}/*" if scope.kind == "profile" else scope.subject), cooldown.error_class)
+            for scope, cooldown in hub.health.cooldowns.rows.items()
+            if cooldown.until > now
+        )
+        yield _gauge("cooldowns", "Cooldowns in force.", cooling, "model", "error_class")
+        yield _gauge("pins", "Sessions that are pinned to a model.", len(core.breaker.leases.table.rows))
+        yield _gauge("pending_directives", "Directives not yet acknowledged.", len(core.breaker.orders.all_pending()))
+        yield _gauge("running_turns", "Turns that the engine is driving.", hub.engine.running_turns)
+        reloads: Values = {(result,): hub.reloads[result] for result in ("accepted", "refused")}
+        yield _counter("rules_reloads", "Changes of the rules.", reloads, "result")
+        yield _gauge("rules_version", "The version of the rules in force.", core.version)
+        yield _gauge("rules_error", "1 while the rules on disk are refused.", hub.rules_error is not None)
+        yield _gauge("storage_error", "1 while the history cannot be written to disk.", bool(core.database.error))
+        yield _gauge("observing", "1 with --observe, when no action is taken.", hub.observing)
+        yield _gauge("build_info", "The release.", {(__version__,): 1}, "version")
+
+
+def _traffic(counts: Counts) -> Iterator[Metric]:
+    model = ("runtime", "model")
+    attempts = _with_zeros(counts.attempts, get_args(Outcome))
+    seconds = _with_zeros(counts.attempt_seconds, ("ok", "failed"))
+    switches = _with_zeros(counts.switches, get_args(SwitchSource))
+    turns = _with_zeros(counts.turns, get_args(TurnOutcome))
+    yield _counter("attempts", "Calls to a model, and skips of one.", attempts, *model, "outcome")
+    yield _counter("attempt_seconds", "Time spent in calls.", seconds, *model, "outcome")
+    yield _counter("failures", "Failed calls, by error class.", counts.failures, *model, "error_class")
+    yield _counter("fallbacks", "Moves to another model after a failure.", counts.fallbacks, "runtime", "from", "to")
+    yield _counter("switches", "Reported changes of model, by who asked.", switches, "runtime", "source")
+    yield _counter("turns", "Turns whose end was reported.", turns, "runtime", "outcome")
+
+
+def _incidents(counts: Counts) -> Iterator[Metric]:
+    yield _counter("incidents_detected", "Incidents found.", counts.detected, "kind")
+    yield _counter("incidents_withdrawn", "Incidents that later events disproved.", counts.withdrawn, "kind")
+    yield _counter("incidents_acted_on", "Incidents for which an action was carried out.", counts.acted_on, "kind")
+    yield _counter("incident_attempts", "Attempts made inside incidents.", counts.incident_attempts, "kind")
+    yield _counter("incident_seconds", "Time that sessions spent inside incidents.", counts.incident_seconds, "kind")
+    yield _counter("actions", "The breaker's actions, once settled.", counts.actions, "action", "result")
+    yield HistogramMetricFamily(
+        "sidecar_time_to_break_seconds",
+        "From an incident's first event to its end, for those that an action ended.",
+        buckets=[(floatToGoString(bound), count) for bound, count in counts.broken_within.items()],  # type: ignore[no-untyped-call]
+        sum_value=counts.break_seconds,
+    )
+
+
+def _services(statuses: Mapping[str, Any]) -> Iterator[Metric]:
+    """A service gets these by having `queued`, `dropped`, `connected` or `attached` in its status."""
+
+    def stated(*keys: str) -> Values:
+        return {(name,): status[key] for name, status in statuses.items() for key in keys if key in status}
+
+    yield _gauge("queued", "Items that wait in a service's queue.", stated("queued"), "service")
+    yield _counter("dropped", "Items that a service gave up.", stated("dropped", "rejectedRecords"), "service")
+    yield _gauge("connected", "1 while a service reaches its peer.", stated("connected", "attached"), "service")
+    requests = {"accepted": 0} | statuses.get("otlp", {}).get("requests", {})
+    yield _counter("otlp_requests", "OTLP requests received.", {(key,): n for key, n in requests.items()}, "result")
+
+
+def _with_zeros(values: Values, last_label: tuple[str, ...]) -> Values:
+    """So that the first failure of a model that has worked until now is a step that Prometheus sees."""
+    return {(*labels[:-1], last): 0 for labels in values for last in last_label} | dict(values)
+
+
+def _counter(name: str, meaning: str, values: Values, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(f"sidecar_{name}", meaning, labels=labels), values)
+
+
+def _gauge(name: str, meaning: str, values: Values | float, *labels: str) -> Metric:
+    family = GaugeMetricFamily(f"sidecar_{name}", meaning, labels=labels)
+    return _filled(family, values if isinstance(values, Mapping) else {(): values})
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Values) -> Metric:
+    for labels, value in values.items():
+        family.add_metric(labels, float(value))
+    return family

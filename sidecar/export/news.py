@@ -1,0 +1,64 @@
+"""An incident is saved again with each event of its loop. This tells which of those saves say something new."""
+
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from sidecar.core import Core
+from sidecar.model.incidents import Action, Incident, Kind, State
+from sidecar.store.history import Filter
+
+MAX_REMEMBERED = 20_000
+
+
+class Known(NamedTuple):
+    kind: Kind
+    state: State
+    attempts: int
+    seconds: float
+    settled: frozenset[tuple[str, str]]  # actions, by id and result
+    acted: bool
+    broken: bool
+
+
+class News(NamedTuple):
+    before: Known | None
+    after: Known
+    settled: list[Action]
+
+    @property
+    def opened(self) -> bool:
+        """Also when later events have shown it to be of another kind."""
+        return self.before is None or self.before.kind != self.after.kind
+
+    @property
+    def ended(self) -> bool:
+        return self.after.state != "open" and (self.before is None or self.before.state != self.after.state)
+
+
+class IncidentNews:
+    def __init__(self, core: Core) -> None:
+        """Incidents that an earlier run left open or pinned are no news."""
+        self._known: LRUCache[str, Known] = LRUCache(MAX_REMEMBERED)
+        pinned = (core.ledger.get(lease.incident or "") for lease in core.breaker.leases.table.rows.values())
+        for incident in (*filter(None, pinned), *core.history.incidents(Filter(only_open=True), MAX_REMEMBERED)):
+            self.of(incident)
+
+    def of(self, incident: Incident) -> News:
+        before = self._known.get(incident.id)
+        earlier = before or Known(incident.kind, "open", 0, 0, frozenset(), False, False)
+        settled = [action for action in incident.actions if action.result != "pending"]
+        fresh = [action for action in settled if (action.id, action.result) not in earlier.settled]
+        after = self._known[incident.id] = Known(
+            incident.kind,
+            incident.state,
+            max(earlier.attempts, incident.attempts),
+            max(earlier.seconds, (incident.last_seen - incident.first_seen).total_seconds()),
+            frozenset((action.id, action.result) for action in settled) if fresh else earlier.settled,
+            earlier.acted or any(action.result == "done" for action in fresh),
+            earlier.broken or incident.state == "broken",
+        )
+        return News(before, after, fresh)
+
+    def withdraw(self, incident_id: str) -> Known | None:
+        return self._known.pop(incident_id, None)
