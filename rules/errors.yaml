@@ -57,6 +57,7 @@ errorPatterns:
     unless:
       - 'content filter error|fair us|no endpoints|firewall|gateway or proxy|cloudflare'
       - '(account|access|key)\b.*(suspended|deactivated|terminated|banned)'
+      - &shut-out 'your (resource|account|organi[sz]ation|project|key) (has been|is|was) (\w+ )?(blocked|restricted|frozen)'
 
   # The provider is short of capacity for everyone, whatever status it sends.
   - class: overloaded
@@ -161,9 +162,11 @@ errorPatterns:
       - 're-?authenticate|(sign|log)(ging|ing)? ?in again|run /login|has auth issue|access (is )?denied|(sso|oauth) session.*expired'
       - '(n''t|not|unable to|failed to) (sign|log) ?in|login.*expired|request signature|signature expired'
       - '(location|country|region|territory)\b.*not supported|unsupported (countr|region|location)|not available in your (region|country)'
+      - *shut-out
+      - '(authorization|auth) header.*(missing|not found|required|invalid|malformed)|authorization.*bearer.*not found'
       - 'permission \S+ denied|operation (is )?not allowed\W*$'
       - 'only authorized for use with|must be verified|missing scopes?|insufficient (\w+ )?(permissions?|scopes?)|not logged in|login fail'
-      - '(令牌|密钥|api.?key|token).*(无效|过期|错误|不正确)|无效的?(令牌|密钥)|(身份验证|认证|鉴权)失败|未授权'
+      - '(令牌|密钥|api.?key|token).*(无效|过期|错误|不正确)|无效的?(令牌|密钥)|(身份验证|认证|鉴权)失败|未授权|禁止访问|封禁|无权限'
     unless: 'in cooldown|rate.?limit|quota|usage limit'
 
   # Numbers mean something only within one provider.
@@ -225,13 +228,16 @@ errorPatterns:
       - '(request|operation|run|task|generation|stream) (was |has been )?(cancell?ed)|(request|run) (was )?aborted'
       - 'cancell?ed error|context canceled|keyboard interrupt|generator exit|^\W*(error: )?(aborted|cancell?ed|abort error)\W*$'
     statuses: [none, 200, 499]
-    unless: 'timed? ?out|deadline'
+    unless:
+      - 'timed? ?out|deadline'
+      - &network-codes '\b(econn\w+|enotfound|eai.again|epipe|enet\w{4,7}|ehost\w+|und.err.\w+)\b|\[winerror (1225|100[56]\d|1100\d)\]|\[errno (-[235]|10[134]|11[013])\]'
 
   # Connections that fail or break count as timeouts: no answer came, and a retry may get one.
   - class: timeout
     text:
       - 'timed[ -]?out|time-?out|deadline (exceeded|expired)|took too long|operation was aborted|abort error|stalled'
-      - '\b(econn\w+|enotfound|eai.again|epipe|enetunreach|ehostunreach|und.err.\w+)\b|getaddrinfo|dns (lookup|error)|unreachable|name resolution|no such host'
+      - *network-codes
+      - 'getaddrinfo|dns (lookup|error)|unreachable|name resolution|no such host|request to https?:\S+ failed'
       - 'connect(ion)? ?(error|reset|refused|closed|aborted|failed|lost|terminated|broken)|broken pipe|socket hang ?up'
       - '(unable|failed|could not|cannot|couldn''t) (to )?(connect|establish)|connection attempts failed|fetch failed|failed to fetch'
       - 'network (error|connection|is unreachable|failure)|(socket|stream|websocket|connection).*(closed|disconnected|interrupted|ended)'
@@ -259,11 +265,11 @@ errorPatterns:
 
   - class: auth
     text: 'unauthori[sz]ed|unauthenticated|authenticat|oauth|not authorized|permission (denied|error)|access denied|forbidden|invalid (token|key)'
-  - {class: model_not_found, text: 'not found (error|exception)|status: not found'}
+  - {class: model_not_found, text: 'not found (error|exception)|status: not found|no endpoints found'}
   - {class: overloaded, text: '(service|temporarily|currently) unavailable|status: unavailable|no healthy upstream'}
   - class: bad_request
     text:
-      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|improperly formed|rejected the request|ordering conflict|validation (error|exception)|unprocessable'
+      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|improperly formed|rejected (the )?(request|schema|payload)|ordering conflict|validation (error|exception)|unprocessable'
       - '(does not|doesn''t) support|not supported|unsupported|not permitted|field required|must (be|have|contain|alternate)'
       - 'tool (use|call|result).*(without|must|unexpected|missing|fail)|thought signature|thinking.*(block|signature)|参数.*(错误|有误|非法)'
   - class: server_error

@@ -1,10 +1,11 @@
 """Visits every state that the real engine can reach in a world, breadth first."""
 
 from collections import deque
+from functools import cache
 from typing import NamedTuple
 
 from sidecar.engine.engine import Engine
-from tests.engine.checker.observer import BrokenPromiseError
+from tests.engine.checker.terms import BrokenPromiseError
 from tests.engine.checker.world import Failure, Run, World
 from tests.support.engine import A, B, C, FixedJitter, Setup
 
@@ -32,9 +33,13 @@ SMALL = (
     World("everything, turn", (TURN, SESSION._replace(chain=(C, A))), turns=2, upsets=2, **EVERYTHING),
     World("one turn", (SESSION,), turns=1, upsets=3, **EVERYTHING),
     World("overrides", (PAIR, Setup((A, C))), turns=2, upsets=3, failures=(LIMITED,), switches=(B, C, None)),
-    World("probes", (Setup((A,), "turn"),), 3, 3, (LIMITED, SHORT_WAIT, OVERLOADED), clock_steps=(45,), steps=True),
+    World("probes", (Setup((A,), "turn"),), 3, 3, (LIMITED, SHORT_WAIT, OVERLOADED), clock_steps=(45,)),
+    World("endless rate limits", (SESSION._replace(max_attempts=12),), 2, 0, (), free_failures=(LIMITED,)),
 )
-LARGE = tuple(world._replace(upsets=world.upsets + 1) for world in SMALL)
+FULL = (
+    *(world._replace(upsets=world.upsets + 1, steps=True) for world in SMALL[:-1]),
+    SMALL[-1]._replace(upsets=1, **EVERYTHING),
+)
 
 
 class Explored(NamedTuple):
@@ -64,3 +69,6 @@ def explore(world, engine_type=Engine):
                 seen.add(state)
                 queue.append((after, (*path, move)))
     return Explored(len(seen), transitions, edges - {None})
+
+
+explored = cache(explore)

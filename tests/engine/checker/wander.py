@@ -2,7 +2,7 @@
 
 from random import Random
 
-from tests.engine.checker.observer import TABLE, BrokenPromiseError
+from tests.engine.checker.terms import TABLE, BrokenPromiseError
 from tests.engine.checker.world import Failure, Run, World
 from tests.support.engine import A, B, C, D, Setup
 
@@ -26,7 +26,10 @@ def random_setup(random):
 
 
 def wander(seed, moves=300, one_at_a_time=False):
-    """Raises BrokenPromiseError, with the run as its note. `one_at_a_time` keeps a session's turns in sequence."""
+    """Yields the run and each move once it is made. Raises BrokenPromiseError, with the moves as its note.
+
+    `one_at_a_time` keeps a session's turns in sequence.
+    """
     random = Random(seed)
     world = World(
         f"seed {seed}",
@@ -55,4 +58,4 @@ def wander(seed, moves=300, one_at_a_time=False):
         except BrokenPromiseError as broken:
             broken.add_note("\n".join([f"in the world {world.name!r}, {world.setups}, after", *map(str, path)]))
             raise
-    return run
+        yield run, path[-1]

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from sidecar.engine.engine import Engine
 from sidecar.model.decisions import Done, Stop
-from tests.engine.checker.observer import TABLE, Observer, promise
-from tests.support.engine import A, B, C, D, Bench, Setup, rules_of
+from tests.engine.checker.observer import Observer
+from tests.engine.checker.terms import promise
+from tests.support.engine import A, B, Bench, C, D, Setup, rules_of
 
 
 class Failure(NamedTuple):
@@ -30,6 +31,7 @@ class World(NamedTuple):
     clock_steps: tuple[float, ...] = ()
     steps: bool = False  # successes with `more`, and abandoned turns
     sessions: tuple[str, ...] = ("s",)
+    free_failures: tuple[Failure, ...] = ()  # not counted: only the attempt budget ends them
 
 
 class Run:
@@ -48,7 +50,9 @@ class Run:
         """All that can bear on what happens next. Of a turn's past decisions, only the last can."""
         tables = self.bench.tables()
         turns = [
-            replace(turn, entries=(), updated=0) for turn in tables["turns"].rows.values() if turn.running or turn.replaced
+            replace(turn, entries=(), updated=0)
+            for turn in tables["turns"].rows.values()
+            if turn.running or turn.replaced
         ]
         rows = [*turns, *(row for name in ("cooldowns", "chosen", "fallbacks") for row in tables[name].rows.items())]
         engine = b"".join(sorted(map(msgpack.encode, rows)))
@@ -65,7 +69,8 @@ class Run:
             if turn.call:
                 free += [("succeed", name, False), ("check", name, False)]
                 free += [("check", name, True)] * bool(turn.switch)
-                upsets += [("fail", name, failure) for failure in world.failures]
+                free += [("fail", name, failure) for failure in world.free_failures]
+                upsets += [("fail", name, failure) for failure in world.failures if failure not in world.free_failures]
                 upsets += [("succeed", name, True), ("abandon", name)] * world.steps
             if turn.replaced:
                 upsets += [("report_late", name, failure) for failure in (None, *world.failures)]
@@ -101,7 +106,7 @@ class Run:
         running = self._obey(self.observer.turns[name].call)
         decision = self._twice(lambda: self.bench.fail(running, *failure))
         self.observer.failed(name, *failure, decision)
-        return _edge("failed_committed" if failure.committed else f"failed_{TABLE[failure.error_class][0]}", decision)
+        return _edge("failed_committed" if failure.committed else "failed", decision)
 
     def report_late(self, name, failure):
         old = self._obey(self.observer.turns[name].replaced[0])
