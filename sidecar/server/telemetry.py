@@ -1,11 +1,13 @@
 """The daemon's own telemetry. Its libraries are loaded only once somebody wants it."""
 
+import os
 from functools import cache
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 
 from sidecar.export.metrics.counts import Counts
+from sidecar.export.traces.destination import destination_of
 
 if TYPE_CHECKING:
     from sidecar.export.metrics.page import Page
@@ -27,3 +29,10 @@ def add_metrics(daemon: "Daemon") -> None:
 
     for app in (daemon.app, daemon.ops_app):
         app.router.add_get("/metrics", metrics)
+
+
+def add_traces(daemon: "Daemon") -> None:
+    if destination := destination_of(os.environ):
+        from sidecar.export.traces.service import TraceExport
+
+        daemon.services.add("traces", TraceExport(daemon.hub, destination, bool(daemon.options.upstream)))

@@ -14,7 +14,7 @@ from sidecar.openclaw.logfiles import NamedLog
 from sidecar.server import deciding, levers, reading, watching
 from sidecar.server.openapi import describe
 from sidecar.server.otlp_service import add_otlp
-from sidecar.server.telemetry import add_metrics
+from sidecar.server.telemetry import add_metrics, add_traces
 
 if TYPE_CHECKING:
     from sidecar.server.daemon import Daemon
@@ -26,6 +26,7 @@ def wire(daemon: "Daemon") -> None:
         daemon.mount(module.endpoints)
     _add_plain_routes(daemon)
     add_metrics(daemon)
+    add_traces(daemon)
     services.add("hub", hub)
     services.add("rules", daemon.reloader)
 

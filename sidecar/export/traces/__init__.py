@@ -1,0 +1,1 @@
+"""Turns as OpenTelemetry traces. Only `destination` is loaded unless an endpoint is set."""

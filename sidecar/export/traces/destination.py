@@ -1,0 +1,48 @@
+"""Whether traces are wanted, and where. The SDK reads the rest of the `OTEL_*` variables itself."""
+
+import logging
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sidecar.model.base import InputError
+
+log = logging.getLogger(__name__)
+
+
+class Destination(NamedTuple):
+    grpc: bool
+    host: str  # with its port, and with no path or password, so fit to show
+
+
+def destination_of(environment: Mapping[str, str]) -> Destination | None:
+    exporters = {name.strip() for name in environment.get("OTEL_TRACES_EXPORTER", "").lower().split(",")} - {""}
+    if environment.get("OTEL_SDK_DISABLED", "").strip().lower() == "true" or (exporters and "otlp" not in exporters):
+        return None
+    endpoint_name, endpoint = _setting(environment, "ENDPOINT")
+    if not endpoint and not exporters:
+        return None
+    protocol_name, protocol = _setting(environment, "PROTOCOL")
+    if protocol not in ("", "grpc", "http/protobuf", "http/json"):
+        raise InputError(f"{protocol_name} must be http/protobuf or grpc, not {protocol!r}")
+    if protocol == "http/json":  # often set for a Node program that shares this environment
+        log.warning("%s is http/json, which the Python SDK lacks: traces go as http/protobuf", protocol_name)
+    grpc = protocol == "grpc"
+    host = _host_of(endpoint or f"http://localhost:{4317 if grpc else 4318}", grpc)
+    if not host:
+        raise InputError(f"{endpoint_name} must be an address such as http://127.0.0.1:{4317 if grpc else 4318}")
+    return Destination(grpc, host)
+
+
+def _setting(environment: Mapping[str, str], suffix: str) -> tuple[str, str]:
+    names = (f"OTEL_EXPORTER_OTLP_TRACES_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}")
+    return next(((name, value) for name in names if (value := environment.get(name, "").strip())), ("", ""))
+
+
+def _host_of(endpoint: str, grpc: bool) -> str | None:
+    try:
+        url = urlsplit(f"http://{endpoint}" if grpc and "://" not in endpoint else endpoint)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        return None
+    return url.netloc.rpartition("@")[2] if usable else None

@@ -1,0 +1,56 @@
+"""Puts each incident, and what the breaker did about it, into the trace of its turn."""
+
+from collections.abc import Callable
+
+from cachetools import LRUCache
+
+from sidecar.export.news import IncidentNews
+from sidecar.export.traces.turns import ActionNote, Closing, IncidentNote, Subject, Turns, TurnTrace
+from sidecar.model.incidents import Incident
+
+MAX_HOMES = 5_000
+
+
+class Incidents:
+    def __init__(self, news: IncidentNews, turns: Turns, emit: Callable[[TurnTrace, Subject], None]) -> None:
+        self._news, self._turns, self._emit = news, turns, emit
+        self._changed: dict[str, Incident] = {}
+        self._homes: LRUCache[str, TurnTrace] = LRUCache(MAX_HOMES)
+
+    def see(self, incident: Incident) -> None:
+        """Only takes a note: an incident is saved before the events that show it are handed to listeners."""
+        self._changed[incident.id] = incident
+
+    def withdraw(self, incident_id: str) -> None:
+        self._changed.pop(incident_id, None)
+        self._news.withdraw(incident_id)
+        home = self._homes.pop(incident_id, None)
+        if home and home.incident and home.incident.id == incident_id:
+            self._emit(home, IncidentNote(home.incident, "withdrawn"))
+            home.incident = None
+
+    def tell(self) -> None:
+        changed, self._changed = self._changed, {}
+        for incident in changed.values():
+            news = self._news.of(incident)
+            home = self._homes[incident.id] = self._home_of(incident)
+            home.incident = incident
+            if news.opened:
+                self._emit(home, IncidentNote(incident, "detected"))
+            for action in news.settled:
+                acted_in = self._turns.find(incident.key, action.turn) if action.turn else None
+                self._emit(acted_in or home, ActionNote(incident, action))
+            if news.ended and incident.state != "open":
+                self._emit(home, IncidentNote(incident, incident.state))
+
+    def _home_of(self, incident: Incident) -> TurnTrace:
+        known = self._homes.get(incident.id)
+        if known and known.name == incident.turn:
+            return known
+        if found := self._turns.find(incident.key, incident.turn) or known:
+            return found
+        # Its turn was before a restart. The same name gives the same trace id.
+        time = incident.last_seen.timestamp()
+        stand_in = TurnTrace(incident.key, incident.turn, time, time, time, agent=incident.agent, closed=True)
+        self._emit(stand_in, Closing())
+        return stand_in

@@ -1,0 +1,91 @@
+"""The daemon's trace exporter. Listeners only take notes; spans are made later, between requests."""
+
+import asyncio
+import logging
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from sidecar.export.news import IncidentNews
+from sidecar.export.traces.destination import Destination
+from sidecar.export.traces.incidents import Incidents
+from sidecar.export.traces.turns import Subject, Turns, TurnTrace
+from sidecar.export.traces.writer import Writer
+from sidecar.hub import Hub
+from sidecar.model.events import Event
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 10_000  # spans not yet made; the oldest go first
+FLUSH_WITHIN = 4.0
+
+_TICK = 0.25
+_RETRY = 0.02
+_SLICE = 0.0002  # seconds of work between two turns of the event loop
+
+
+class TraceExport:
+    def __init__(self, hub: Hub, destination: Destination, passing_through: bool) -> None:
+        self._writer = Writer(destination)
+        self._backend = self._writer.backend
+        self._waiting: deque[tuple[TurnTrace, Subject]] = deque(maxlen=MAX_WAITING)
+        self._pushed_out = 0
+        self._turns = Turns(self._add, lambda agent: hub.engine.rules.plan(agent).chain, passing_through)
+        self._incidents = Incidents(IncidentNews(hub.core), self._turns, self._add)
+        hub.event_listeners.append(self._see)
+        hub.incident_listeners.append(self._incidents.see)
+        hub.withdrawal_listeners.append(self._incidents.withdraw)
+        # While the SDK's thread encodes a batch, the event loop waits this long after each system call. Default: 5 ms.
+        sys.setswitchinterval(_SLICE)
+
+    async def run(self) -> None:
+        log.info("Traces go to %s", self._backend.host)
+        while True:
+            self._incidents.tell()
+            self._turns.tick(time.monotonic())
+            next_tick = time.monotonic() + _TICK
+            await self._write_until(next_tick)
+            await asyncio.sleep(next_tick - time.monotonic())
+
+    async def close(self) -> None:
+        deadline = time.monotonic() + FLUSH_WITHIN
+        await asyncio.sleep(_TICK)  # other services hand in their last events as they close
+        self._incidents.tell()
+        self._turns.close_all()
+        await self._write_until(deadline)
+        # Not the loop's executor, which the process would wait for if the backend hangs.
+        flushing = threading.Thread(target=self._backend.provider.shutdown, daemon=True)
+        flushing.start()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(deadline - time.monotonic()):
+                while flushing.is_alive():
+                    await asyncio.sleep(_RETRY)
+        if self._queued:
+            log.warning("%d spans did not reach %s before the shutdown", self._queued, self._backend.host)
+
+    def status(self) -> dict[str, object]:
+        backend = self._backend
+        counts = {"queued": self._queued, "sent": backend.sent, "dropped": self._pushed_out + backend.failed}
+        return {"endpoint": backend.host, "connected": not backend.problem, **counts, "problem": backend.problem}
+
+    @property
+    def _queued(self) -> int:
+        return len(self._waiting) + self._backend.in_hand
+
+    def _see(self, events: list[Event]) -> None:
+        now = time.monotonic()
+        for event in events:
+            self._turns.see(event, now)
+
+    def _add(self, turn: TurnTrace, subject: Subject) -> None:
+        self._pushed_out += len(self._waiting) == MAX_WAITING
+        self._waiting.append((turn, subject))
+
+    async def _write_until(self, deadline: float) -> None:
+        while self._waiting and (now := time.monotonic()) < deadline:
+            self._incidents.tell()  # a turn's span names its incident
+            while self._waiting and self._backend.has_room and time.monotonic() < now + _SLICE:
+                self._writer.write(*self._waiting.popleft())
+            await asyncio.sleep(0 if self._backend.has_room else _RETRY)

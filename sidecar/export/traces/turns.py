@@ -1,0 +1,251 @@
+"""Sorts events into turns, and says what deserves a span. No I/O, and a constant cost for each event.
+
+A span can be sent only once it has ended, so a turn's own span goes last. All else goes as it happens, which is what
+lets a loop show while it runs.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from sidecar.detect.base import TURN_SILENCE
+from sidecar.model.base import SessionKey
+from sidecar.model.events import Attempt, Event, Switch, ToolCall, TurnEnd, TurnOutcome
+from sidecar.model.incidents import Action, Incident
+
+MAX_OPEN_TURNS = 10_000
+MAX_CLOSED_TURNS = 2_000  # kept for late events and actions
+MAX_REPEATS = 12  # of one failure, skip or switch; further ones are folded
+MAX_STEPS = 250  # with a span of their own, in one turn
+MAX_FOLDS = 16  # different ones; further steps are folded by their type alone
+MAX_LINKS = 64
+FIRST_FOLD, LONGEST_FOLD = 2.0, 3600.0  # seconds that a fold gathers; each gathers twice as long as the one before
+
+Step = Attempt | Switch | ToolCall
+_Likeness = tuple[object, ...]
+
+
+@dataclass(slots=True)
+class Fold:
+    """Like steps that share one span. Those of a `mixed` fold have only their type in common."""
+
+    first: Step
+    start: float
+    end: float
+    mixed: bool = False
+    count: int = 1
+
+
+class Inferred(NamedTuple):
+    """A switch that nobody reported: a call failed, and the next was to another model."""
+
+    switch: Switch
+
+
+class IncidentNote(NamedTuple):
+    incident: Incident
+    phase: Literal["detected", "broken", "ended", "withdrawn"]
+
+
+class ActionNote(NamedTuple):
+    incident: Incident
+    action: Action
+
+
+class Closing(NamedTuple):
+    """Stands for the turn's own span."""
+
+
+Subject = Step | Fold | Inferred | IncidentNote | ActionNote | Closing
+
+
+@dataclass(slots=True, eq=False)
+class TurnTrace:
+    key: SessionKey
+    name: str | None  # none for a guessed turn
+    opened: float
+    start: float
+    end: float
+    heard: float = 0  # when its latest event arrived
+    origin: str | None = None
+    agent: str | None = None
+    traceparent: str | None = None
+    passed_through: bool = False  # its own spans reach the backend, so ours join them and repeat none
+    closed: bool = False
+    outcome: TurnOutcome | None = None
+    latest: Attempt | None = None  # the last real call
+    switched: bool = False  # since that call
+    chain_spent: bool = False
+    attempts: int = 0
+    failures: int = 0
+    switches: int = 0
+    steps: int = 0
+    folded: int = 0
+    incident: Incident | None = None
+    links: tuple[str, ...] = ()
+    repeats: dict[_Likeness, int] = field(default_factory=dict)
+    folds: dict[_Likeness, Fold] = field(default_factory=dict)
+    fold_due: float = 0
+    fold_for: float = FIRST_FOLD
+
+
+class Turns:
+    def __init__(
+        self,
+        emit: Callable[[TurnTrace, Subject], None],
+        chain_of: Callable[[str | None], Sequence[str]],
+        passing_through: bool = False,
+    ) -> None:
+        self._emit, self._chain_of, self._passing_through = emit, chain_of, passing_through
+        self._open: OrderedDict[tuple[SessionKey, str | None], TurnTrace] = OrderedDict()
+        self._closed: OrderedDict[tuple[SessionKey, str | None], TurnTrace] = OrderedDict()
+        self._latest: dict[SessionKey, TurnTrace] = {}
+
+    def see(self, event: Event, now: float) -> None:
+        turn = self._turn_of(event)
+        if turn is None:
+            if isinstance(event, Switch) and event.source == "breaker" and not event.turn:
+                return  # between turns; the action's span tells of it
+            turn = self._begin(event)
+        turn.heard, turn.agent = now, turn.agent or event.agent
+        if not turn.closed:
+            turn.start, turn.end = min(turn.start, started(event)), max(turn.end, event.time)
+            self._open.move_to_end((turn.key, turn.name))
+            # Of an app's spans, the one that ends the turn is its root: a better parent than a call.
+            if turn.passed_through and isinstance(event, TurnEnd):
+                turn.traceparent = event.traceparent or turn.traceparent
+        if isinstance(event, TurnEnd):
+            self.close(turn, event.outcome)
+        elif isinstance(event, Attempt):
+            self._see_attempt(turn, event)
+        else:
+            if isinstance(event, Switch):
+                turn.switches, turn.switched = turn.switches + 1, True
+                turn.chain_spent &= event.source != "default"
+            self._tell(turn, event)
+
+    def find(self, key: SessionKey, name: str | None) -> TurnTrace | None:
+        """Without a name, the session's latest."""
+        return self._open.get((key, name)) or self._closed.get((key, name)) if name else self._latest.get(key)
+
+    def tick(self, now: float) -> None:
+        for turn in [turn for turn in self._closed.values() if turn.folds]:
+            self._flush_folds(turn)
+        for turn in [turn for turn in self._open.values() if turn.folds or now - turn.heard >= TURN_SILENCE]:
+            if now - turn.heard >= TURN_SILENCE and turn.origin != "engine":  # the engine ends its own
+                self.close(turn, _seeming_outcome(turn))
+            elif turn.folds and now >= turn.fold_due:
+                turn.fold_for = min(2 * turn.fold_for, LONGEST_FOLD)
+                self._flush_folds(turn)
+
+    def close_all(self) -> None:
+        for turn in list(self._open.values()):
+            self.close(turn, None)
+        self.tick(0)
+
+    def close(self, turn: TurnTrace, outcome: TurnOutcome | None) -> None:
+        if turn.closed:
+            return
+        turn.closed, turn.outcome = True, outcome
+        self._flush_folds(turn)
+        self._emit(turn, Closing())
+        place = (turn.key, turn.name)
+        del self._open[place]
+        self._closed.pop(place, None)
+        self._closed[place] = turn
+        if len(self._closed) > MAX_CLOSED_TURNS:
+            _, oldest = self._closed.popitem(last=False)
+            self._flush_folds(oldest)
+            if self._latest.get(oldest.key) is oldest:
+                del self._latest[oldest.key]
+
+    def _turn_of(self, event: Event) -> TurnTrace | None:
+        key, is_attempt = event.key, isinstance(event, Attempt)
+        if event.turn:
+            turn = self.find(key, event.turn)
+            if turn and not (turn.closed and is_attempt and event.time > turn.end):
+                return turn
+        elif is_attempt:
+            turn = self._open.get((key, None))
+            if turn and not turn.chain_spent and event.time - turn.end < TURN_SILENCE:
+                return turn
+        elif (turn := self._latest.get(key)) and event.time - turn.end < TURN_SILENCE:
+            return turn
+        return None
+
+    def _begin(self, event: Event) -> TurnTrace:
+        key = event.key
+        if earlier := self._open.get((key, event.turn)):
+            self.close(earlier, _seeming_outcome(earlier))
+        if len(self._open) >= MAX_OPEN_TURNS:
+            self.close(next(iter(self._open.values())), None)
+        turn = TurnTrace(key, event.turn, event.time, started(event), event.time, origin=event.origin)
+        turn.traceparent = event.traceparent
+        turn.passed_through = self._passing_through and event.origin == "span"
+        self._open[key, event.turn] = self._latest[key] = turn
+        return turn
+
+    def _see_attempt(self, turn: TurnTrace, attempt: Attempt) -> None:
+        turn.attempts += 1
+        turn.failures += attempt.outcome == "failed"
+        last = turn.latest
+        if attempt.outcome != "skipped" and not (last and attempt.time < last.time):
+            if last and last.outcome == "failed" and last.model != attempt.model and not turn.switched:
+                turn.switches += 1
+                time = max(last.time, attempt.started)
+                switch = Switch(
+                    session=attempt.session, time=time, old=last.model, new=attempt.model, source="fallback"
+                )
+                self._tell(turn, switch, Inferred(switch))
+            turn.latest, turn.switched = attempt, False
+        self._tell(turn, attempt)
+        if turn.name is None and attempt.outcome == "ok":
+            self.close(turn, "ok")
+        elif turn.name is None:
+            turn.chain_spent = attempt.final and attempt.model in self._chain_of(turn.agent)[-1:]
+
+    def _tell(self, turn: TurnTrace, step: Step, told_as: Inferred | None = None) -> None:
+        if self._passing_through and step.origin == "span" and not isinstance(step, Switch):
+            if isinstance(step, Attempt) and step.traceparent and len(turn.links) < MAX_LINKS:
+                turn.links += (step.traceparent,)
+            return
+        likeness = _likeness(step)
+        is_progress = isinstance(step, ToolCall) or (isinstance(step, Attempt) and step.outcome == "ok")
+        if turn.steps < MAX_STEPS and turn.repeats.get(likeness, 0) < MAX_REPEATS:
+            turn.steps += 1
+            if not is_progress:
+                turn.repeats[likeness] = turn.repeats.get(likeness, 0) + 1
+            self._emit(turn, told_as or step)
+            return
+        turn.folded += 1
+        if not turn.folds:
+            turn.fold_due = turn.heard + turn.fold_for
+        mixed = likeness not in turn.folds and len(turn.folds) >= MAX_FOLDS
+        likeness = (type(step),) if mixed else likeness
+        if fold := turn.folds.get(likeness):
+            fold.count, fold.start, fold.end = fold.count + 1, min(fold.start, started(step)), max(fold.end, step.time)
+        else:
+            turn.folds[likeness] = Fold(step, started(step), step.time, mixed)
+
+    def _flush_folds(self, turn: TurnTrace) -> None:
+        for fold in turn.folds.values():
+            self._emit(turn, fold)
+        turn.folds.clear()
+
+
+def started(event: Event) -> float:
+    return event.started if isinstance(event, Attempt) else event.time
+
+
+def _likeness(step: Step) -> _Likeness:
+    if isinstance(step, Attempt):
+        return step.model, step.profile, step.outcome, step.error_class
+    return (step.old, step.new, step.source) if isinstance(step, Switch) else (step.name,)
+
+
+def _seeming_outcome(turn: TurnTrace) -> TurnOutcome | None:
+    """Of a turn whose end nobody reported."""
+    if turn.latest and turn.latest.outcome == "ok":
+        return "ok"
+    return "failed" if turn.chain_spent else None

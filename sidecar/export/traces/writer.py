@@ -1,0 +1,87 @@
+"""Makes SDK spans of drafts, in the right trace and under the right parent."""
+
+from hashlib import blake2b
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from sidecar.export.traces.backend import Backend
+from sidecar.export.traces.destination import Destination
+from sidecar.export.traces.spans import draft, whereabouts
+from sidecar.export.traces.turns import Closing, Subject, TurnTrace
+
+_propagator = TraceContextTextMapPropagator()
+
+
+class _Ids(RandomIdGenerator):
+    """A turn's span is made last, and must get the ids that its children have already named."""
+
+    chosen: SpanContext | None = None
+
+    def generate_trace_id(self) -> int:
+        return self.chosen.trace_id if self.chosen else super().generate_trace_id()
+
+    def generate_span_id(self) -> int:
+        return self.chosen.span_id if self.chosen else super().generate_span_id()
+
+
+class Writer:
+    def __init__(self, destination: Destination) -> None:
+        self._ids = _Ids()
+        self.backend = Backend(destination, self._ids)
+
+    def write(self, turn: TurnTrace, subject: Subject) -> None:
+        caller = _caller(turn)
+        own = _span_of(turn, caller)
+        sampling = self.backend.provider.sampler.should_sample(caller, own.trace_id, "turn")
+        if sampling.decision is not Decision.RECORD_AND_SAMPLE:
+            return
+        told, is_turn = draft(turn, subject), isinstance(subject, Closing)
+        self._ids.chosen = own if is_turn else None
+        linked = (_span_in(_context(traceparent)) for traceparent in told.links)
+        span = self.backend.tracer.start_span(
+            told.name,
+            caller if is_turn else trace.set_span_in_context(NonRecordingSpan(own), Context()),
+            SpanKind.CLIENT if told.is_call else SpanKind.INTERNAL,
+            {key: value for key, value in (whereabouts(turn) | told.attributes).items() if value is not None},
+            [Link(other) for other in linked if other.is_valid],
+            _nanoseconds(told.start),
+        )
+        if told.error:
+            span.set_status(StatusCode.ERROR, told.error)
+        self.backend.handed += span.get_span_context().trace_flags.sampled
+        span.end(_nanoseconds(max(told.start, told.end)))
+
+
+def _caller(turn: TurnTrace) -> Context:
+    """Spans that ended at the sidecar are no parents: the backend would wait for them in vain."""
+    joins = turn.origin != "span" or turn.passed_through
+    return _context(turn.traceparent) if joins and turn.traceparent else Context()
+
+
+def _span_of(turn: TurnTrace, caller: Context) -> SpanContext:
+    """The trace id follows from the turn's name, so that a turn which outlasts a restart keeps its trace."""
+    trace_id = _span_in(caller).trace_id or _digest(16, *turn.key, turn.name or turn.opened)
+    span_id = _digest(8, *turn.key, turn.name, turn.opened, turn.origin)
+    return SpanContext(trace_id, span_id, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
+
+
+def _context(traceparent: str) -> Context:
+    return _propagator.extract({"traceparent": traceparent}, Context())
+
+
+def _span_in(context: Context) -> SpanContext:
+    return trace.get_current_span(context).get_span_context()
+
+
+def _digest(size: int, *parts: object) -> int:
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=size).digest())
+
+
+def _nanoseconds(time: float) -> int:
+    """OTLP has no time before 1970, and one such span would spoil its whole batch."""
+    return max(1, round(time * 1e6)) * 1000

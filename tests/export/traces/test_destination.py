@@ -1,0 +1,29 @@
+import pytest
+
+from sidecar.export.traces.destination import Destination, destination_of
+from sidecar.model.base import InputError
+
+ENDPOINT, PROTOCOL = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL"
+SET = {ENDPOINT: "http://collector:4318"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({"OTEL_SERVICE_NAME": "shop", ENDPOINT: "", PROTOCOL: "nonsense"}, None),
+        (SET | {"OTEL_SDK_DISABLED": "TRUE"}, None),
+        (SET | {"OTEL_TRACES_EXPORTER": "none"}, None),
+        (SET | {PROTOCOL: "http/json"}, Destination(False, "collector:4318")),
+        ({"OTEL_TRACES_EXPORTER": "console, otlp", PROTOCOL: "grpc"}, Destination(True, "localhost:4317")),
+        ({ENDPOINT: "tempo:4317", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "grpc"}, Destination(True, "tempo:4317")),
+        (SET | {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "https://me:pw@tempo/key?k=1"}, Destination(False, "tempo")),
+    ],
+)
+def test_the_standard_variables_decide(environment, expected):
+    assert destination_of(environment) == expected
+
+
+@pytest.mark.parametrize(("name", "value"), [(PROTOCOL, "thrift"), (ENDPOINT, "http://x:port"), (ENDPOINT, "ftp://x")])
+def test_a_wrong_one_is_named(name, value):
+    with pytest.raises(InputError, match=name):
+        destination_of(SET | {name: value})

@@ -1,0 +1,127 @@
+import gc
+from collections import Counter
+
+import pytest
+
+from sidecar.detect.base import TURN_SILENCE
+from sidecar.export.traces.spans import draft
+from sidecar.export.traces.turns import MAX_CLOSED_TURNS, MAX_LINKS, MAX_OPEN_TURNS, MAX_STEPS, Turns, TurnTrace
+from sidecar.model.events import Attempt, Switch, ToolCall, TurnEnd
+
+A, B = "p/a", "p/b"
+
+
+class Told:
+    def __init__(self, passing_through=False):
+        self.drafts = []
+        self.turns = Turns(lambda *told: self.drafts.append(draft(*told)), lambda agent: (A, B), passing_through)
+
+    def see(self, *events):
+        for event in events:
+            self.turns.see(event, event.time)
+        return self
+
+    @property
+    def names(self):
+        return [told.name for told in self.drafts]
+
+    @property
+    def outcomes(self):
+        return [told.attributes["sidecar.turn.outcome"] for told in self.drafts if told.name == "turn"]
+
+
+def call(model, outcome, time, turn="t", session="s", **more):
+    error_class = None if outcome == "ok" else "rate_limit"
+    return Attempt(session=session, turn=turn, time=time, model=model, outcome=outcome, error_class=error_class, **more)
+
+
+def switch(old, new, source, time, turn="t"):
+    return Switch(session="s", turn=turn, time=time, old=old, new=new, source=source)
+
+
+def end(outcome, time, turn="t"):
+    return TurnEnd(session="s", turn=turn, time=time, outcome=outcome)
+
+
+def test_a_spin_of_100_000_cycles_is_a_small_trace_with_every_count():
+    told = Told()
+    for number in range(100_000):
+        time = number / 100
+        told.see(call(A, "failed", time), switch(A, B, "fallback", time), switch(B, A, "default", time))
+        told.turns.tick(time)
+    assert "chat a, repeated" in told.names
+    told.see(call(A, "ok", 1000), end("ok", 1000))
+    counts = Counter()
+    for span in told.drafts:
+        counts[span.name.removesuffix(", repeated"), span.error] += span.attributes.get("sidecar.count", 1)
+    switches = {(f"switch to {B} (fallback)", None): 100_000, (f"switch to {A} (default)", None): 100_000}
+    assert counts == {("chat a", "rate_limit"): 100_000, ("chat a", None): 1, ("turn", None): 1, **switches}
+    assert len(told.drafts) < 70
+    assert told.drafts[-1].attributes["sidecar.turn.attempts"] == 100_001
+
+
+def test_a_spin_over_ever_new_models_is_small_too():
+    told = Told().see(*(call(f"p/{number}", "skipped", number) for number in range(5000)), end("failed", 5000))
+    assert len(told.drafts) < MAX_STEPS + 20
+    assert sum(span.attributes.get("sidecar.count", 1) for span in told.drafts[:-1]) == 5000
+
+
+def test_a_long_healthy_turn_keeps_a_span_for_each_step():
+    told = Told()
+    for time in range(100):
+        told.see(call(A, "ok", time), ToolCall(session="s", turn="t", time=time, name="search", fingerprint="f1"))
+    assert told.names == ["chat a", "execute_tool search"] * 100
+
+
+def test_a_skip_is_no_call():
+    (skip,) = Told().see(call(A, "skipped", 1)).drafts
+    assert (skip.name, skip.error, skip.is_call) == (f"skip {A}", None, False)
+    assert not any(key.startswith("gen_ai") for key in skip.attributes)
+
+
+@pytest.mark.parametrize(
+    ("steps", "outcomes"),
+    [
+        ([(A, "failed", 1), (B, "ok", 2), (A, "ok", 3)], ["ok", "ok"]),
+        ([(A, "failed", 1), (B, "failed", 2), (A, "ok", 3)], ["failed", "ok"]),
+        ([(A, "failed", 1), (A, "ok", 2 + TURN_SILENCE)], ["unknown", "ok"]),
+    ],
+)
+def test_an_unnamed_turn_ends_with_a_success_the_chain_or_silence(steps, outcomes):
+    assert Told().see(*(call(*step, turn=None) for step in steps)).outcomes == outcomes
+
+
+def test_a_pull_back_keeps_an_unnamed_turn_going():
+    events = [call(B, "failed", 1, None), switch(B, A, "default", 1, None), call(A, "ok", 2, None), end("ok", 2, None)]
+    assert Told().see(*events).names == ["chat b", f"switch to {A} (default)", "chat a", "turn"]
+
+
+def test_silence_ends_an_observed_turn_and_not_one_of_the_engine():
+    told = Told().see(call(A, "ok", 0), call(A, "ok", 0, "driven", origin="engine"))
+    told.turns.tick(TURN_SILENCE - 1)
+    assert told.outcomes == []
+    told.turns.tick(TURN_SILENCE)
+    assert told.outcomes == ["ok"]
+
+
+def test_a_late_event_joins_its_ended_turn():
+    told = Told().see(call(B, "ok", 2), end("ok", 3), call(A, "failed", 1))
+    told.turns.close_all()
+    assert told.names == ["chat b", "turn", "chat a"]
+
+
+def test_passed_through_calls_leave_bounded_links_and_a_count():
+    calls = (call(A, "failed", time, origin="span", traceparent=f"call {time}") for time in range(1000))
+    (turn,) = Told(passing_through=True).see(*calls, end("failed", 1000)).drafts
+    assert (len(turn.links), turn.attributes["sidecar.turn.failures"], turn.error) == (MAX_LINKS, 1000, "rate_limit")
+
+
+def test_turns_that_never_end_are_bounded():
+    def alive():
+        gc.collect()
+        return sum(isinstance(thing, TurnTrace) for thing in gc.get_objects())
+
+    before, turns = alive(), Turns(lambda *_: None, lambda agent: ())
+    for number in range(2 * MAX_OPEN_TURNS):
+        turns.see(call(A, "failed", 1, session=str(number)), 1)
+    assert alive() - before == MAX_OPEN_TURNS + MAX_CLOSED_TURNS
