@@ -132,3 +132,20 @@ tests:
   - name: calls that were in flight do not count
     timeline: [*asks_to_wait, {<<: *a_limited, times: 5, durationMs: 30000}]
     expect: *nothing
+
+  - name: an ignored wait is still open after just under an hour of silence
+    timeline: [*asks_to_wait, &too_early {<<: *a_limited, times: 3, after: 10s}, {type: wait, after: 59m59s}]
+    expect:
+      incidents: [{kind: wait_ignored, state: open}]
+
+  - name: and has ended after an hour
+    timeline: [*asks_to_wait, *too_early, {type: wait, after: 1h}]
+    expect:
+      incidents: [{kind: wait_ignored, state: ended}]
+
+  # ---- blockFor ----
+  - name: a block lasts 10 minutes
+    rules: {detectors: {repeatedFailure: {mode: act}}}
+    timeline: [{<<: *too_long, times: 5}]
+    expect:
+      directives: [{action: block, blockMs: 600000}]

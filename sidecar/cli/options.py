@@ -38,3 +38,4 @@ rules_option = click.option(
     metavar="PATH",
     help="A rules file or folder, laid over the built-in rules. May be repeated.",
 )
+files_argument = click.argument("files", nargs=-1, type=click.Path(readable=False, allow_dash=True), metavar="[FILE]...")

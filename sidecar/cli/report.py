@@ -1,44 +1,120 @@
-"""`sidecar report`."""
+"""`sidecar report`: what happened, from files or from the stored history."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from sidecar.cli.options import data_option, duration, rules_option
+from sidecar.cli.options import data_option, default_data, files_argument, rules_option
+from sidecar.cli.output import emit
+from sidecar.model.incidents import Kind
+
+if TYPE_CHECKING:
+    from sidecar.report.view import Report
+
+
+def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    import time
+    from datetime import datetime
+
+    from sidecar.model.durations import seconds
+
+    if text is None:
+        return None
+    try:
+        return max(time.time() - seconds(text), 0.0)
+    except ValueError:
+        try:
+            return min(max(datetime.fromisoformat(text).timestamp(), 0.0), 2.0**37)
+        except (ValueError, OverflowError):
+            raise click.BadParameter(f"{text!r} is not an age such as 12h, or a time such as 2026-03-29T22:00") from None
+
+
+def _name(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    return text and text.encode(errors="replace").decode()
 
 
 @click.command("report")
-@click.argument("files", nargs=-1, metavar="[FILE]...")
+@files_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "markdown", "html"]),
+    default="text",
+    show_default=True,
+    help="Markdown is for a bug report; HTML is one file that needs no other.",
+)
+@click.option("--since", metavar="WHEN", callback=_moment, help="An age (12h) or a time (2026-03-29T22:00, local).")
+@click.option("--until", metavar="WHEN", callback=_moment, help="The same, for the end.")
+@click.option("--session", metavar="NAME", callback=_name, help="Only this session.")
+@click.option("--agent", metavar="ID", callback=_name, help="Only this agent.")
+@click.option("--runtime", metavar="NAME", callback=_name, help="Only this runtime.")
+@click.option("--kind", type=click.Choice(get_args(Kind)), metavar="KIND", help=f"{', '.join(get_args(Kind))}.")
+@click.option("--all", "everything", is_flag=True, help="Show each incident in full, however many there are.")
+@click.option("--redact", is_flag=True, help="Replace the names of sessions, agents, turns and files, for sharing.")
+@click.option("--fail-on-incident", is_flag=True, help="Exit with 1 if there is an incident.")
 @rules_option
 @data_option
-@click.option("--since", callback=duration)
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
-@click.option("--fail-on-incident", is_flag=True)
 def command(
-    files: tuple[str, ...], rules: tuple[Path, ...], data: Path, since: float | None, form: str, fail_on_incident: bool
+    files: tuple[str, ...],
+    form: str,
+    everything: bool,
+    redact: bool,
+    fail_on_incident: bool,
+    rules: tuple[Path, ...],
+    data: Path,
+    **filters: Any,
 ) -> None:
-    """Say what happened, from logs or from the stored history."""
-    import time
+    """Say what happened, from logs or from the stored history.
 
-    import msgspec
+    FILE is an OpenClaw log, event JSON Lines or an OTLP body, gzipped or not; a folder of them; or - for standard
+    input. With none, the daemon's history is read. With --rules, it shows what those rules would have found.
 
-    from sidecar.core import examine
-    from sidecar.engine.classify import Classifier
-    from sidecar.model.base import printable
-    from sidecar.report.sources import read_sources
-    from sidecar.rules.load import load_rules
-    from sidecar.store.history import Filter, History
+    \b
+    Examples:
+      sidecar report --since 12h
+      sidecar report gateway.log
+      journalctl -u openclaw | sidecar report -
+      sidecar report --redact --format markdown
+      sidecar report --format html > night.html
+    """
+    from sidecar.report.inquiry import look_into
+    from sidecar.store.history import Filter
 
-    now, loaded = time.time(), load_rules(rules)
-    events = read_sources(files, Classifier(loaded.error_patterns))
-    history = examine(events, loaded, now) if files else History.in_folder(data)
-    only = Filter(since=since and now - since)
-    incidents, attempts = history.incidents(only), sum(tally.attempts for tally in history.tallies(only))
-    if form == "json":
-        click.echo(msgspec.json.encode({"attempts": attempts, "incidents": incidents}))
-    else:
-        click.echo(f"{len(incidents)} incidents in {attempts} attempts")
-        for incident in incidents:
-            click.echo(printable(f"{incident.kind} in {incident.session}: {incident.cause} {incident.advice}"))
-    if fail_on_incident and incidents:
+    only = Filter(**filters)
+    if only.since is not None and only.until is not None and only.since > only.until:
+        raise click.UsageError("--since is later than --until")
+    with look_into(files, data, rules, only) as found:
+        report = found.report(only)
+    emit(_rendered(_redacted(report) if redact else report, form, everything))
+    if fail_on_incident and report.incidents:
         raise SystemExit(1)
+
+
+def _redacted(report: "Report") -> "Report":
+    from sidecar.report.redact import key_in, new_key, redacted
+
+    try:
+        key = key_in(default_data())
+    except OSError as error:
+        click.echo(f"Stand-ins will differ next time: cannot keep their key ({error.strerror}).", err=True)
+        key = new_key()
+    return redacted(report, key)
+
+
+def _rendered(report: "Report", form: str, everything: bool) -> str | bytes:
+    if form == "json":
+        from sidecar.report.json import render_json
+
+        return render_json(report)
+    if form == "markdown":
+        from sidecar.report.markdown import render_markdown
+
+        return render_markdown(report, everything).encode()
+    if form == "html":
+        from sidecar.report.html import render_html
+
+        return render_html(report, everything).encode()
+    from sidecar.report.text import report_screen
+
+    return report_screen(report, everything).render()

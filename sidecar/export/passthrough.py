@@ -100,7 +100,7 @@ class Passthrough:
         sending.cancel()
         await asyncio.wait([sending])
         if len(self):
-            log.warning("%d OTLP requests were not forwarded before the shutdown", len(self))
+            log.warning("OTLP requests that were not forwarded before the shutdown: %d", len(self))
 
     async def _forward(self, session: aiohttp.ClientSession, signal: Signal) -> None:
         queue, pause = self._queues[signal], _FIRST_PAUSE

@@ -63,6 +63,8 @@ class Actuator:
             self._busy.discard(directive.session)
 
     def _is_put_off(self, directive: Directive) -> bool:
+        if self._link.plugin and self._link.plugin.claims(directive):
+            return True
         return self._put_off.get(directive.id, 0) > self._link.activity.pulse(directive.session).turn_ended
 
     async def _shorten_leases(self) -> None:

@@ -16,7 +16,7 @@ from sidecar.openclaw.actuator import Actuator
 from sidecar.openclaw.chains import Json, chains_of, section, spell_chains
 from sidecar.openclaw.device import Device
 from sidecar.openclaw.gateway import Address, Gateway, GatewayError, RefusedError, connect, websocket_url
-from sidecar.openclaw.link import Link
+from sidecar.openclaw.link import Link, Plugin
 from sidecar.openclaw.logfeed import LogFeed
 from sidecar.openclaw.sessions import Sessions
 from sidecar.openclaw.versions import Traits, traits_of, why_not_act
@@ -61,6 +61,7 @@ class Attachment:
         self, hub: Hub, feed: LogFeed, target: Target, data: Path, lay_under: Callable[[Json], object]
     ) -> None:
         self.link: Link | None = None  # while connected
+        self.plugin: Plugin | None = None
         self._said = "not attached to a gateway yet"
         self._hub, self._feed, self._target, self._lay_under = hub, feed, target, lay_under
         self._device = Device.kept_in(data)
@@ -127,7 +128,7 @@ class Attachment:
         self._lay_chains(written, traits)
         sessions = Sessions(gateway, installation.state_dir if installation else None, read_only=bool(why_not))
         link = Link(self._hub, self._feed, self._activity, gateway, sessions, traits, why_not, self._chains)
-        self._feed.resolver = sessions.key_of
+        link.plugin, self._feed.resolver = self.plugin, sessions.key_of
         if "sessions.subscribe" in gateway.methods:
             await gateway.call("sessions.subscribe")
         if traits.pulls_back and not why_not:

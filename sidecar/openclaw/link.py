@@ -1,16 +1,26 @@
 """What the parts of an attachment share while it is connected."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from sidecar.hub import Hub
 from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
-from sidecar.model.incidents import Lease
+from sidecar.model.incidents import Directive, Lease
 from sidecar.openclaw.activity import Activity
 from sidecar.openclaw.chains import Json
 from sidecar.openclaw.gateway import Gateway
 from sidecar.openclaw.logfeed import LogFeed
 from sidecar.openclaw.sessions import Sessions
 from sidecar.openclaw.versions import Traits
+
+
+class Plugin(Protocol):
+    """The daemon's side of the gateway's plugin, whether or not that is installed."""
+
+    @property
+    def active(self) -> bool: ...
+
+    def claims(self, directive: Directive) -> bool: ...
 
 
 @dataclass
@@ -23,6 +33,7 @@ class Link:
     traits: Traits
     only_watching: str | None  # why nothing may be changed, if that is so
     chains: Json  # the gateway's own, whatever the rules lay over them
+    plugin: Plugin | None = None
 
     def lease(self, session: str) -> Lease | None:
         return self.hub.core.breaker.leases.table.rows.get(SessionKey(DEFAULT_RUNTIME, session))

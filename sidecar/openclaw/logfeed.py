@@ -14,6 +14,7 @@ from cachetools import LRUCache
 from sidecar.ingest.eventlines import holds_events, parse_event
 from sidecar.ingest.follow import Chunk, Follower, cursor_table
 from sidecar.ingest.otlp.records import LogRecord
+from sidecar.ingest.pacing import give_way
 from sidecar.model.base import InputError, printable
 from sidecar.model.errors import Classify
 from sidecar.model.events import Event
@@ -31,7 +32,7 @@ Resolver = Callable[[str], Awaitable[str | None]]
 
 _RESOLVE_WITHIN = 2.0
 _ASK_AGAIN_AFTER = 30.0
-_SLICE = 200  # lines between two pauses for the event loop
+_SLICE = 25  # lines between two pauses for the event loop
 _TICK = 1.0
 
 
@@ -44,6 +45,7 @@ class Hub(Protocol):
 class LogFeed:
     def __init__(self, hub: Hub, classify: Classify) -> None:
         self.resolver: Resolver | None = None
+        self.sieve: Callable[[list[Event]], list[Event]] = list  # drops what the gateway's plugin has told
         self._hub, self._classify = hub, classify
         self._joiner, self._repeats, self._cursors = Joiner(classify), Repeats(), cursor_table()
         for name, table in {**self._joiner.tables, "seen": self._repeats.seen, "cursors": self._cursors}.items():
@@ -63,7 +65,7 @@ class LogFeed:
             # Time is the log's own, so that an old log read slowly is joined like a new one.
             if events := self._joiner.expire(time.monotonic() + self._log_time_ahead):
                 try:
-                    await self._hub.ingest(events)
+                    await self._hub.ingest(self.sieve(events))
                 except Exception:
                     log.exception("Could not take in held log events")
 
@@ -115,7 +117,7 @@ class LogFeed:
         rest = iter(parsed)
         while some := list(islice(rest, _SLICE)):
             await self._take([line for line in some if line])
-            await asyncio.sleep(0)
+            await give_way()
 
     async def _take(
         self, lines: list[LogLine], advance: Callable[[], None] | None = None, others: Sequence[Event] = ()
@@ -129,7 +131,7 @@ class LogFeed:
             if fresh:
                 self._log_time_ahead = fresh[-1].time - time.monotonic()
             if events := [*self._joiner.join(fresh), *others]:
-                await self._hub.ingest(events)
+                await self._hub.ingest(self.sieve(events))
 
     async def _resolve(self, lines: list[LogLine]) -> None:
         now, resolver = time.monotonic(), self.resolver

@@ -55,7 +55,9 @@ async def let_fallbacks_go(link: Link) -> None:
 
 
 def _keeps_fallback_for_a_turn(link: Link, session: str) -> bool:
-    return link.traits.records_source and link.hub.engine.rules.plan(agent_of(session)).persistence == "turn"
+    """With the plugin, which passes a dead primary over, that is also what rules that say nothing mean."""
+    unset = "turn" if link.traits.sticks and link.plugin and link.plugin.active else None
+    return link.traits.records_source and (link.hub.engine.rules.plan(agent_of(session)).persistence or unset) == "turn"
 
 
 async def _let_go(link: Link, row: Json) -> None:

@@ -16,14 +16,20 @@ class Traits:
     pin_turns_fallbacks_off: bool = True  # a patched model is stored as the user's choice, which has no fallbacks
     agents_inherit_fallbacks: bool = False  # an agent that names only its primary has the default fallbacks
     patch_scope: str = ADMIN
+    retries_long: bool = False  # minutes on one model, which a plugin can end with a switch that it takes back
+    guards_hooks: bool = True  # a plugin needs `hooks.allowConversationAccess`, a key that older versions refuse
 
 
 VERSIONS = {
     (2026, 3, 28): Traits(
-        pulls_back=True, records_source=False, pin_turns_fallbacks_off=False, agents_inherit_fallbacks=True
+        pulls_back=True,
+        guards_hooks=False,
+        records_source=False,
+        pin_turns_fallbacks_off=False,
+        agents_inherit_fallbacks=True,
     ),
     (2026, 4, 29): Traits(sticks=True),
-    (2026, 9, 6): Traits(patch_scope=WRITE),
+    (2026, 9, 6): Traits(retries_long=True, patch_scope=WRITE),
 }
 NEEDED_TO_ACT = ("sessions.list", "sessions.patch", "chat.abort")
 

@@ -111,6 +111,7 @@ class ExpectedDirective(_Expected, frozen=True):
     action: ActionKind | UnsetType = UNSET
     session: Name | UnsetType = UNSET
     model: Model | UnsetType | None = UNSET
+    block_ms: int | UnsetType = UNSET
 
 
 class ExpectedDecision(_Expected, frozen=True):

@@ -13,7 +13,6 @@ from sidecar.ingest.events import WireEvent, to_event
 from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
 from sidecar.model.decisions import Decision, OutcomeReport, Try, TurnRequest
 from sidecar.model.durations import seconds
-from sidecar.model.incidents import Directive
 from sidecar.rules.schema import Rules
 from sidecar.ruletest.cases import AckStep, CallOutcome, ChooseStep, EventStep, Group, Step, TurnEndStep, TurnStep
 from sidecar.store.database import Database
@@ -44,7 +43,7 @@ class _Player:
 
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.directives: dict[str, Directive] = {}
+        self.directives: dict[str, dict[str, Any]] = {}
         self.decisions: list[Decision] = []
         self.mishaps: list[str] = []
         self._now = START
@@ -79,7 +78,10 @@ class _Player:
         self.core.commit(self._now)
         breaker = self.core.breaker
         for runtime in dict.fromkeys(order.runtime for order in breaker.orders.all_pending()):
-            self.directives |= {directive.id: directive for directive in breaker.hand_over(runtime, self._now)}
+            for directive in breaker.hand_over(runtime, self._now):
+                if directive.id not in self.directives:
+                    block_ms = directive.until and round((directive.until.timestamp() - self._now) * 1000)
+                    self.directives[directive.id] = msgspec.to_builtins(directive) | {"blockMs": block_ms}
 
     def _send(self, step: EventStep) -> None:
         key = SessionKey(step.runtime or DEFAULT_RUNTIME, step.session)

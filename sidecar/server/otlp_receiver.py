@@ -1,32 +1,29 @@
 """What the daemon does with an OTLP request, whether it came by HTTP or by gRPC."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from sidecar.export.passthrough import Passthrough
+from sidecar.hub import Hub
 from sidecar.ingest.otlp.reader import SpanReader
 from sidecar.ingest.otlp.records import LogRecord, Signal
-from sidecar.model.errors import Classify
+from sidecar.ingest.pacing import paced
 from sidecar.model.events import Event
-from sidecar.model.table import Table
 
 if TYPE_CHECKING:
     from sidecar.ingest.otlp.decode import Export
 
-log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 MAX_BODY = 64 * 2**20  # after decompression
 MAX_PENDING_BYTES = 96 * 2**20
 MAX_PENDING_REQUESTS = 256
 RETRY_AFTER = 1  # seconds
 
-_SLICE = 0.0002  # seconds of work between two turns of the event loop
+_EVENTS_AT_ONCE = 16
 _TICK = 0.5
 
 
@@ -34,22 +31,15 @@ class OverloadError(Exception):
     """The sender is to try again."""
 
 
-class Hub(Protocol):
-    def keep(self, name: str, table: Table[Any, Any], /) -> object: ...
-
-    def ingest(self, events: list[Event], /) -> Awaitable[object]: ...
-
-
 class Receiver:
     def __init__(
         self,
         hub: Hub,
-        classify: Classify,
         take_logs: Callable[[Iterable[LogRecord]], Awaitable[None]],
         passthrough: Passthrough | None = None,
     ) -> None:
         self._hub, self._take_logs, self.passthrough = hub, take_logs, passthrough
-        self._reader = SpanReader(classify)
+        self._reader = SpanReader(hub.classify)
         hub.keep("otlp.waiting", self._reader.waiting)
         self._reader.resume()
         self._reading = asyncio.Lock()
@@ -95,10 +85,7 @@ class Receiver:
         while True:
             await asyncio.sleep(_TICK)
             if self._reader.waiting.rows:
-                try:
-                    await self._take_spans(())
-                except Exception:
-                    log.exception("Could not take in held spans")
+                await self._take_spans(())
 
     def status(self) -> dict[str, object]:
         requests = Counter[str]()
@@ -111,23 +98,19 @@ class Receiver:
             await self._take_spans(export.span_steps())
         elif signal == "logs":
             records: list[LogRecord] = []
-            await _in_slices(export.log_steps(), records.append)
+            await paced(export.log_steps(), records.append)
             await self._take_logs(records)
 
     async def _take_spans(self, steps: Iterable[Any]) -> None:
+        events: list[Event] = []
+
+        def take_some(event: Event) -> None:
+            events.append(event)
+            if len(events) == _EVENTS_AT_ONCE:
+                self._hub.core.take(events, time.time())
+                events.clear()
+
         async with self._reading:
-            await _in_slices(steps, self._reader.add)
-            events: list[Event] = []
-            await _in_slices(self._reader.settle(time.time()), events.append)
+            await paced(steps, self._reader.add)
+            await paced(self._reader.settle(time.time()), take_some)
             await self._hub.ingest(events)
-
-
-async def _in_slices(steps: Iterable[T | None], take: Callable[[T], object]) -> None:
-    """Lets the event loop answer hooks in the middle of a large batch."""
-    pause_at = time.perf_counter() + _SLICE
-    for step in steps:
-        if step is not None:
-            take(step)
-        if time.perf_counter() >= pause_at:
-            await asyncio.sleep(0)
-            pause_at = time.perf_counter() + _SLICE

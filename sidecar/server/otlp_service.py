@@ -29,7 +29,7 @@ def add_otlp(daemon: "Daemon", feed: LogFeed) -> None:
         daemon.services.add("upstream", passthrough)
     elif options.upstream_header:
         raise InputError("--upstream-header needs --upstream")
-    receiver = Receiver(daemon.hub, daemon.hub.classify, feed.records, passthrough)
+    receiver = Receiver(daemon.hub, feed.records, passthrough)
     daemon.services.add("otlp", receiver)
     for signal in get_args(Signal):
         daemon.app.router.add_route("*", f"/v1/{signal}", partial(_export, receiver, signal))

@@ -14,6 +14,7 @@ from sidecar.openclaw.logfiles import NamedLog
 from sidecar.server import deciding, levers, reading, watching
 from sidecar.server.openapi import describe
 from sidecar.server.otlp_service import add_otlp
+from sidecar.server.plugin import add_plugin
 from sidecar.server.telemetry import add_metrics, add_traces
 
 if TYPE_CHECKING:
@@ -35,9 +36,11 @@ def wire(daemon: "Daemon") -> None:
     add_otlp(daemon, feed)
     for path in options.log:
         services.add(f"log {path}", NamedLog(feed, path))
+    plugin = add_plugin(daemon, feed)
     if target := Target.of(options.openclaw, options.gateway, options.gateway_token_file):
         attachment = Attachment(hub, feed, target, options.data, daemon.reloader.lay_under)
         services.add("openclaw", attachment)
+        plugin.join(attachment)
         if target.local:
             config_watch = ConfigWatch(target.state_dir, attachment.take_config, daemon.reloader.note_config_problem)
             daemon.reloader.reload_listeners.append(config_watch.reload)

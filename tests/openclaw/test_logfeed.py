@@ -57,7 +57,7 @@ def test_a_crash_and_a_rotation_lose_and_repeat_nothing(serve, tmp_path):
     log.rename(tmp_path / "gateway.log.1")
     append(log, last)
     sidecar.start()
-    eventually(lambda: stored(sidecar) == stories(events_of(text)))
+    eventually(lambda: stored(sidecar) == stories(sorted(events_of(text), key=lambda event: event.time)))
     assert len(sidecar.incidents()) == 2
 
 

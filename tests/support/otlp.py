@@ -4,6 +4,7 @@ import base64
 import gzip
 import itertools
 import json
+import time
 from pathlib import Path
 
 import msgspec
@@ -60,6 +61,14 @@ def request(*spans, scope="app", service="shop", resource=None):
     described = {"attributes": pairs({"service.name": service} | (resource or {}))}
     group = {"resource": described, "scope_spans": [{"scope": {"name": scope}, "spans": spans}]}
     return ExportTraceServiceRequest(resource_spans=[group]).SerializeToString()
+
+
+def storm(service):
+    """Twelve failed calls to one model in one trace, which has just been running."""
+    calls = [chat("openai/gpt-4o", at=(n, n + 0.5), error="429", since=time.time() - 20) for n in range(12)]
+    for call in calls:
+        call.parent_span_id = b"not sent"
+    return request(*calls, service=service)
 
 
 def as_json(body):

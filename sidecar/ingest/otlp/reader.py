@@ -28,7 +28,7 @@ MAX_WAITING = 2_000
 
 # A trace with this much in it may be looping, and does not wait for its session.
 _MANY_FACTS, _MANY_FAILURES = 10, 4
-_time = attrgetter("time")
+_time, _session_and_time = attrgetter("time"), attrgetter("session", "time")
 
 
 class Trace(Struct, omit_defaults=True, gc=False):
@@ -73,8 +73,8 @@ class SpanReader:
             self.add(span)
 
     def flush(self) -> list[Event]:
-        """All that was read, waiting for nothing more."""
-        return [event for event in self.settle(0, wait=0) if event]
+        """All that was read, in order of time, waiting for nothing more."""
+        return sorted(filter(None, self.settle(0, wait=0)), key=_time)
 
     def add(self, span: Span) -> None:
         facts: Iterable[Fact] = own.marks(span)
@@ -100,7 +100,7 @@ class SpanReader:
                 trace.held.append(replace(fact, id=f"{trace.id}-{name}-{index}", traceparent=trace.traceparent(name)))
 
     def settle(self, now: float, wait: float = WAIT) -> Iterator[Event | None]:
-        """The events that are ready, in order of time, with None for other work done so that a caller can pause."""
+        """The events that are ready, by session and time, with None for other work done so that a caller can pause."""
         fresh, self._fresh = self._fresh, []
         fresh.sort(key=itemgetter(0, 1))  # an inner span before its outer one
         for _, _, call, trace in fresh:
@@ -122,7 +122,7 @@ class SpanReader:
                 for event in self._release(trace, now, wait):
                     events.append(event)
                     yield None
-        events.sort(key=_time)
+        events.sort(key=_session_and_time)
         yield from events
         for key, trace in changed.items():  # only now, so that a crash finds each fact in the table or in history
             if trace.held or key in self.waiting.rows:

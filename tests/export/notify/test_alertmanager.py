@@ -1,49 +1,12 @@
 """Against a real Alertmanager, which passes its notifications on to a receiver of ours."""
 
-import asyncio
-import json
-import subprocess
 import time
 
-import aiohttp
-import pytest
-
 from sidecar.export.notify.outbox import Outcome
-from sidecar.export.notify.post import open_session, post
+from sidecar.export.notify.post import post
 from sidecar.export.notify.sample import send_sample
 from sidecar.export.notify.targets import alertmanager as target_module
-from tests.support.notify import ANY_TARGET, incident, new_groups, pin, settings, until
-from tests.support.programs import free_port, need
-
-
-@pytest.fixture
-async def session():
-    async with open_session() as session:
-        yield session
-
-
-@pytest.fixture
-async def alertmanager(tmp_path, receiver, session):
-    program, address = need("prometheus-alertmanager", "alertmanager"), f"127.0.0.1:{free_port()}"
-    config = {
-        "route": {"receiver": "test", "group_by": ["..."], "group_wait": "100ms", "group_interval": "200ms"},
-        "receivers": [{"name": "test", "webhook_configs": [{"url": receiver.url}]}],
-    }
-    (tmp_path / "config.yml").write_text(json.dumps(config))
-    options = [f"--config.file={tmp_path}/config.yml", f"--storage.path={tmp_path}", f"--web.listen-address={address}"]
-    with subprocess.Popen([program, *options, "--cluster.listen-address="]) as process:
-        try:
-            while True:
-                assert process.poll() is None
-                try:
-                    async with session.get(f"http://{address}/-/ready", raise_for_status=True):
-                        break
-                except aiohttp.ClientError:
-                    await asyncio.sleep(0.05)
-            rules = {"type": "alertmanager", "url": f"http://{address}/", "labels": {"severity": "warning"}}
-            yield settings(targets={"t": rules}).targets["t"]
-        finally:
-            process.kill()
+from tests.support.notify import ANY_TARGET, incident, new_groups, pin, until
 
 
 async def test_an_outage_fires_one_alert_and_resolves_it(alertmanager, receiver, session, monkeypatch):

@@ -1,0 +1,55 @@
+"""Reads `--share` and `--share-group`. No message here repeats the URL, which may hold a password."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import parse_qs, urlsplit
+
+from redis.asyncio.connection import parse_url
+
+from sidecar.model.base import InputError
+
+_GROUP = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_SETTINGS = ("db", "username", "password")
+_TLS_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_NOT_A_URL = (
+    "--share must be a URL such as redis://:password@host:6379/0, rediss:// for TLS, or unix:///path. "
+    "In a password, write / ? # [ ] as %2F %3F %23 %5B %5D"
+)
+
+
+@dataclass(frozen=True)
+class Share:
+    shown: str  # for logs and status
+    group: str
+    settings: dict[str, Any] = field(repr=False)  # of redis-py's connections
+
+    @classmethod
+    def parse(cls, url: str, group: str) -> Self:
+        if not _GROUP.fullmatch(group):
+            raise InputError(f"--share-group {group!r} must be 1 to 64 letters, digits, dots, dashes or underscores")
+        url = re.sub(r"(?i)^valkey", "redis", url.strip())
+        try:
+            parts, settings = urlsplit(url), dict(parse_url(url))
+        except ValueError:
+            raise InputError(_NOT_A_URL) from None
+        by_socket = parts.scheme == "unix"
+        names_server = parts.path if by_socket else parts.hostname and re.fullmatch(r"/?[0-9]*/?", parts.path)
+        if not names_server or parts.fragment:
+            raise InputError(_NOT_A_URL)
+        allowed = _SETTINGS + _TLS_SETTINGS * (parts.scheme == "rediss")
+        if set(parse_qs(parts.query, keep_blank_values=True)) - set(allowed):
+            raise InputError(f"after the ? of --share only these may be set: {', '.join(allowed)}")
+        if "username" in settings and "password" not in settings:
+            raise InputError("--share names a user and no password. A password alone goes after a colon: redis://:pw@host")
+        return cls(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", group, settings)
+
+    @property
+    def prefix(self) -> str:
+        """Of keys and of the channel, which knows no databases. `v1` is the format of what is stored."""
+        return f"failover-sidecar:v1:{self.group}:{self.settings.get('db', 0)}"
+
+    def without_password(self, text: str) -> str:
+        """A server's error can quote the command that it refused."""
+        password = self.settings.get("password")
+        return (text.replace(password, "[secret]") if password else text).partition(", with args beginning")[0]

@@ -1,0 +1,119 @@
+"""One sidecar's copy of the fleet's route health, kept in step with its own `Health`. No I/O."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from cachetools import LRUCache
+from msgspec.structs import replace
+
+from sidecar.engine.health import MAX_COOLDOWNS, Health, Scope
+from sidecar.fleet.entries import CLOCK_SLACK, LINGER, Codec, Entry, is_news, is_plausible, last_word, merge, name_of
+
+WRITE_GAP = 0.2  # between two writes of one scope by the whole fleet, since each is sent to every sidecar
+_ROUNDING = 0.002  # times lose what is below a millisecond on their way
+
+
+class Write(NamedTuple):
+    scope: Scope
+    name: bytes
+    replaces: bytes  # it is only stored while the server still has this
+    text: bytes
+    expires_ms: int
+
+
+@dataclass(slots=True)
+class _Known:
+    ended: float = 0
+    expires: float = 0
+    text: bytes = b""  # what the server is thought to have
+    stored: Entry | None = None
+    heard_at: float = 0
+
+
+class Replica:
+    def __init__(self, health: Health) -> None:
+        self.codec = Codec()
+        self.unsent: dict[Scope, None] = {}  # an ordered set
+        self._health = health
+        self._known: LRUCache[Scope, _Known] = LRUCache(MAX_COOLDOWNS)
+
+    def note_change(self, scope: Scope) -> None:
+        known, cooldown = self._about(scope), self._health.cooldowns.rows[scope]
+        # Events of one batch often share a time, and then the failure that came after the success stands.
+        if 0 <= known.ended - last_word(cooldown) < 2 * _ROUNDING:
+            known.ended = last_word(cooldown) - _ROUNDING
+        known.expires = max(known.expires, cooldown.until + LINGER)
+        self._queue(scope)
+
+    def note_end(self, scope: Scope, time: float) -> None:
+        """Call it while the cooldown is still there."""
+        known, cooldown = self._about(scope), self._health.cooldowns.rows[scope]
+        known.ended = max(time, last_word(cooldown)) + _ROUNDING
+        known.expires = max(known.expires, max(cooldown.until, time) + LINGER)
+        self._queue(scope)
+
+    def start_over(self) -> None:
+        """After a time apart the server may have lost anything, so all that is known is offered again."""
+        for scope in (*self._known, *self._health.cooldowns.rows):
+            known = self._about(scope)
+            known.text, known.stored = b"", None
+            self._queue(scope)
+
+    def hear(self, text: bytes, now: float) -> None:
+        """Raises ValueError for what no sidecar would have written."""
+        scope, stored = self.codec.decode(text, now)
+        known = self._about(scope)
+        known.text, known.stored, known.heard_at = text, stored, now
+        if stored.expires > now and is_news(self._settle(scope, stored, now), stored):
+            self._queue(scope)
+
+    def writes(self, now: float, limit: int) -> list[Write]:
+        """What the server lacks. A scope stays unsent until the server is heard to have its news."""
+        writes = []
+        for scope in list(islice(self.unsent, limit)):
+            known = self._about(scope)
+            entry = self._settle(scope, Entry(), now)
+            del self.unsent[scope]
+            if entry.expires > now and is_plausible(entry, now) and is_news(entry, known.stored):
+                self.unsent[scope] = None
+                if abs(now - known.heard_at) >= WRITE_GAP:
+                    text, expires = self.codec.encode(scope, entry), self.codec.to_server(entry.expires)
+                    writes.append(Write(scope, name_of(scope), known.text, text, expires))
+        return writes
+
+    def written(self, write: Write, text: bytes, now: float) -> None:
+        """Takes what the server has after a write: that write, or what came first. Raises as `hear` does."""
+        known = self._about(write.scope)
+        known.text, known.stored, known.heard_at = text, None, now
+        if text == write.text:
+            self.unsent.pop(write.scope, None)  # `hear` puts it back if more has happened meanwhile
+        if text:
+            self.hear(text, now)
+
+    def _settle(self, scope: Scope, other: Entry, now: float) -> Entry:
+        """Merges another account into this sidecar's own."""
+        known, table = self._about(scope), self._health.cooldowns
+        if known.ended > now + CLOCK_SLACK:  # the clock was set back
+            known.ended = 0
+        own = table.rows.get(scope)
+        shared = own and replace(own, prober=None, probe_seen=0)
+        entry = merge(Entry(shared, known.ended, max(known.expires, own.until + LINGER if own else 0)), other)
+        known.ended, known.expires = entry.ended, entry.expires
+        if entry.cooldown is None:
+            table.drop(scope)
+        elif entry.cooldown != shared:
+            prober, seen = (own.prober, own.probe_seen) if own else (None, 0)
+            table.put(scope, replace(entry.cooldown, prober=prober, probe_seen=seen))
+            table.trim(MAX_COOLDOWNS)
+        return entry
+
+    def _about(self, scope: Scope) -> _Known:
+        if (known := self._known.get(scope)) is None:
+            known = self._known[scope] = _Known()
+        return known
+
+    def _queue(self, scope: Scope) -> None:
+        self.unsent[scope] = None
+        if len(self.unsent) > MAX_COOLDOWNS:
+            del self.unsent[next(iter(self.unsent))]

@@ -1,0 +1,126 @@
+"""All that is said to the server. Every key that is written here expires."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, get_args
+
+from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import InvalidResponse
+
+from sidecar.engine.health import MAX_COOLDOWNS
+from sidecar.fleet.address import Share
+from sidecar.fleet.entries import MAX_BYTES, name_of
+from sidecar.fleet.permits import LEASE, Request, Standing
+from sidecar.fleet.replica import Write
+
+TIMEOUT = 2.0
+HEARTBEAT = 10.0
+
+# Of many sidecars that see one outage, the first is stored and published. The others get that back, and stay silent.
+_WRITE = f"""
+local entries, expiries = KEYS[1], KEYS[2]
+local channel, name, replaces, text, expires = unpack(ARGV)
+local stored = redis.call('HGET', entries, name) or ''
+if stored ~= replaces and stored ~= '' and #stored <= {MAX_BYTES} then return stored end
+redis.call('HSET', entries, name, text)
+redis.call('ZADD', expiries, expires, name)
+local expired = redis.call('ZCOUNT', expiries, '-inf', '(' .. redis.call('TIME')[1] .. '000')
+local spare = math.min(100, math.max(expired, redis.call('ZCARD', expiries) - {MAX_COOLDOWNS}))
+for _ = 1, spare do redis.call('HDEL', entries, redis.call('ZPOPMIN', expiries)[1]) end
+local last = redis.call('ZRANGE', expiries, -1, -1, 'WITHSCORES')[2] or 0
+redis.call('PEXPIREAT', entries, last)
+redis.call('PEXPIREAT', expiries, last)
+redis.call('PUBLISH', channel, text)
+return text
+"""
+
+# `need` is the rival's, or without a rival the holder's.
+_REQUEST = f"""
+local permit = KEYS[1]
+local me, need, pass_on = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
+local holder, rival, greatest = unpack(redis.call('HMGET', permit, 'holder', 'rival', 'need'))
+local lease = redis.call('PTTL', permit)
+if lease < 0 or lease > {LEASE * 1000:.0f} then
+  redis.call('DEL', permit)
+  holder, rival = me, false
+end
+if holder ~= me then
+  if rival ~= me and need <= (tonumber(greatest) or 0) then return 'refused' end
+  redis.call('HSET', permit, 'rival', me, 'need', need)
+  return 'next'
+end
+local standing = rival and 'contested' or 'held'
+if not rival then
+  redis.call('HSET', permit, 'holder', me, 'need', need)
+elseif pass_on then
+  redis.call('HSET', permit, 'holder', rival)
+  redis.call('HDEL', permit, 'rival')
+  standing = 'refused'
+end
+redis.call('PEXPIRE', permit, {LEASE * 1000:.0f})
+return standing
+"""
+
+_STANDINGS: dict[bytes, Standing] = {standing.encode(): standing for standing in get_args(Standing)}
+_MEMBER = secrets.token_hex(8)
+
+
+class Valkey:
+    """Two connections, one for commands and one for news. After any error it is closed and a new one made."""
+
+    def __init__(self, share: Share) -> None:
+        self._prefix = share.prefix
+        # redis-py must not subscribe again by itself: what was published meanwhile would be missed.
+        timeouts: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
+        self._pool = ConnectionPool(**share.settings, **timeouts, retry=Retry(NoBackoff(), 0), protocol=2)
+        self._client = Redis(connection_pool=self._pool)
+        self._news = self._client.pubsub()
+        self._write, self._request = self._client.register_script(_WRITE), self._client.register_script(_REQUEST)
+
+    async def subscribe(self) -> None:
+        await self._news.subscribe(f"{self._prefix}:news")
+        if await self._news.get_message(timeout=TIMEOUT) is None:
+            raise TimeoutError("the subscription was not confirmed")
+
+    async def clock_ahead(self) -> tuple[float, float]:
+        """How far the server's clock is ahead of ours, and by how much that may be wrong."""
+        asked = time.time()
+        seconds, micros = await self._client.time()
+        doubt = (time.time() - asked) / 2
+        return seconds + micros / 1e6 - (asked + doubt), abs(doubt)
+
+    async def entries(self) -> AsyncIterator[bytes]:
+        async for _, text in self._client.hscan_iter(f"{self._prefix}:entries", count=200):
+            yield text
+
+    async def news(self) -> AsyncIterator[bytes]:
+        """Raises once the server has been silent in spite of a ping."""
+        while True:
+            if (message := await self._news.get_message(timeout=HEARTBEAT)) is None:
+                await self._news.ping()
+                if (message := await self._news.get_message(timeout=TIMEOUT)) is None:
+                    raise TimeoutError("a ping was not answered")
+            if message["type"] == "message":
+                yield message["data"]
+
+    async def write(self, write: Write) -> bytes:
+        """Gives what is stored afterwards."""
+        keys = f"{self._prefix}:entries", f"{self._prefix}:expiries"
+        return await _run(self._write, keys, f"{self._prefix}:news", *write[1:])
+
+    async def request(self, request: Request) -> Standing:
+        key = f"{self._prefix}:permit:".encode() + name_of(request.scope)
+        return _STANDINGS.get(await _run(self._request, [key], _MEMBER, request.need, int(request.pass_on)), "refused")
+
+    async def close(self) -> None:
+        await self._pool.disconnect()
+
+
+async def _run(script: Any, keys: Sequence[str | bytes], *arguments: object) -> bytes:
+    answer = await script(keys, arguments)
+    if not isinstance(answer, bytes):
+        raise InvalidResponse("a script's answer is not text")
+    return answer

@@ -1,0 +1,51 @@
+"""The words for incidents and actions that reports and notifications share."""
+
+from sidecar.model.base import DEFAULT_RUNTIME, SessionKey, printable
+from sidecar.model.incidents import Action, Kind
+
+MAX_NAME_SHOWN = 80
+
+KIND_NAMES: dict[Kind, str] = {
+    "ping_pong": "failover loop",
+    "retry_storm": "retry storm",
+    "sticky_fallback": "sticky fallback",
+    "cooldown_lockout": "cooldown lockout",
+    "repeated_failure": "repeated failure",
+    "wait_ignored": "ignored wait",
+    "tool_loop": "tool loop",
+}
+_VERBS = {
+    "pin": ("pin to {}", "pinned to {}"),
+    "unpin": ("unpin", "unpinned"),
+    "stop": ("stop the turn", "stopped the turn"),
+    "block": ("block new turns", "blocked new turns"),
+}
+_RESULTS = {
+    "done": "{past}",
+    "pending": "asked the runtime to {plain}, not yet confirmed",
+    "failed": "failed to {plain}",
+    "would_have": "would have {past}, but is only observing",
+}
+
+
+def deed(action: Action) -> str:
+    plain, past = (verb.format(shortened(action.model or "a fallback")) for verb in _VERBS[action.action])
+    return _RESULTS[action.result].format(plain=plain, past=past)
+
+
+def session_name(key: SessionKey) -> str:
+    return shortened(key.session) + ("" if key.runtime == DEFAULT_RUNTIME else f" on {shortened(key.runtime)}")
+
+
+def shortened(name: str, limit: int = MAX_NAME_SHOWN) -> str:
+    """Cut in the middle, since names differ at the end."""
+    name, half = printable(name), limit // 2
+    return name if len(name) <= limit else f"{name[: limit - half - 1]}…{name[-half:]}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

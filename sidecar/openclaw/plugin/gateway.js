@@ -1,0 +1,80 @@
+// What the plugin reads from the gateway and does to it, beyond answering hooks.
+import fs from "node:fs";
+import path from "node:path";
+
+const SWITCH_FIELDS = ["providerOverride", "modelOverride", "modelOverrideSource", "liveModelSwitchPending"];
+
+export const modelOf = (provider, name) => (provider && name ? `${provider}/${name}` : undefined);
+
+export function overrideFor(model) {
+  const slash = model.indexOf("/");
+  return { providerOverride: model.slice(0, slash), modelOverride: model.slice(slash + 1) };
+}
+
+// The session's stored model, or null. Throws where the gateway does not show it.
+export function storedOverride(api, run) {
+  const { session } = api.runtime.agent;
+  const { agentId, sessionKey, storePath } = place(api, run);
+  const entry = session.getSessionEntry
+    ? session.getSessionEntry({ agentId, sessionKey, storePath })
+    : session.loadSessionStore(storePath)[sessionKey];
+  if (!entry?.modelOverride) return null;
+  const model = modelOf(entry.providerOverride ?? "unknown", entry.modelOverride);
+  return { model, source: entry.modelOverrideSource === "auto" ? "auto" : "user" };
+}
+
+// The providers for which the gateway has another credential to try.
+export function providersWithSpares(api) {
+  const { order = {}, profiles = {} } = api.config?.auth ?? {};
+  const providers = Object.values(profiles).map((profile) => profile.provider);
+  const count = (name) => order[name]?.length ?? providers.filter((other) => other === name).length;
+  return [...new Set([...Object.keys(order), ...providers])].filter((name) => count(name) > 1);
+}
+
+// 2026.3.28 skips a candidate whose profiles all cool, and tells no hook. Only names and times leave this function.
+export function profileCooldowns(api, run) {
+  try {
+    const file = path.join(api.runtime.agent.resolveAgentDir(api.config, run.agent), "auth-profiles.json");
+    const { profiles = {}, usageStats = {} } = JSON.parse(fs.readFileSync(file, "utf8"));
+    const used = ([id, { provider }]) => api.config.auth?.order?.[provider]?.includes(id) ?? true;
+    return Object.entries(profiles).filter(used).map(([id, { provider }]) => {
+      const { cooldownUntil = 0, disabledUntil = 0, cooldownModel } = usageStats[id] ?? {};
+      const model = disabledUntil > Date.now() ? undefined : modelOf(provider, cooldownModel);
+      return { provider, model, until: Math.max(cooldownUntil, disabledUntil) / 1000 };
+    });
+  } catch {
+    return []; // an agent may have no profiles
+  }
+}
+
+// Makes the gateway leave its candidate if the next call fails too, and gives the function that takes this back.
+// Unlike `sessions.patch`, it is atomic and cannot be taken for the user's choice.
+export async function armSwitch(api, run, model) {
+  const { patchSessionEntry } = api.runtime.agent.session;
+  const patch = (update) => patchSessionEntry({ ...place(api, run), update, replaceEntry: true, preserveActivity: true });
+  const armed = { ...overrideFor(model), modelOverrideSource: "auto" };
+  let before;
+  await patch((entry) => {
+    if (entry.modelOverride) return null;
+    before = entry.modelOverrideSource;
+    return { ...entry, ...armed, liveModelSwitchPending: true };
+  });
+  return () =>
+    patch((entry) => {
+      if (Object.entries(armed).some(([key, value]) => entry[key] !== value)) return null;
+      const rest = Object.fromEntries(Object.entries(entry).filter(([key]) => !SWITCH_FIELDS.includes(key)));
+      return before && before !== "auto" ? { ...rest, modelOverrideSource: before } : rest;
+    });
+}
+
+// Ends the attempt that is running, as `/stop` does. No hook can, and `chat.abort` does not reach a channel's turn.
+export function abortAttempt(run) {
+  const handle = globalThis[Symbol.for("openclaw.embeddedRunState")]?.activeRuns?.get(run.sessionId);
+  handle?.abort();
+  return Boolean(handle);
+}
+
+function place(api, run) {
+  const storePath = api.runtime.agent.session.resolveStorePath(api.config?.session?.store, { agentId: run.agent });
+  return { agentId: run.agent, sessionKey: run.session, storePath };
+}

@@ -1,0 +1,224 @@
+// Carries messages between an OpenClaw gateway and the failover sidecar, which takes every decision.
+// Prompts and replies stay here. Without an answer, the gateway goes its own way.
+import { createHash } from "node:crypto";
+import { Daemon, PIN_MS } from "./daemon.js";
+import * as gateway from "./gateway.js";
+
+const ID = "failover-sidecar";
+const MAX_RUNS = 1000;
+const MAX_ERROR_LENGTH = 2000;
+const OUTCOMES = { error: "failed", aborted: "aborted" };
+
+class Courier {
+  constructor(api) {
+    this.api = api;
+    this.runs = new Map();
+    this.bySession = new Map();
+    const warn = (text) => api.logger.warn(`${ID}: ${text}`);
+    const onOrder = this.safely("an order", (order) => this.obey(order));
+    this.daemon = new Daemon(api.pluginConfig ?? {}, api.runtime.version, { onOrder, warn });
+  }
+
+  // Some hooks block the turn when they throw, and some must not return a promise.
+  safely(what, handle) {
+    const giveWay = (error) => void this.api.logger.warn(`${ID}: gave way in ${what}: ${error?.message}`);
+    return (...args) => {
+      try {
+        const result = handle(...args);
+        return result instanceof Promise ? result.catch(giveWay) : result;
+      } catch (error) {
+        return giveWay(error);
+      }
+    };
+  }
+
+  async before_dispatch({ content = "" }, { sessionKey: session }) {
+    if (!session) return;
+    const [, model] = content.match(/^\s*\/model(?:@\S+)?:?\s+(\S{1,200})/i) ?? [];
+    if (model) this.daemon.tell({ type: "choice", session, model });
+    if (content.trimStart().startsWith("/")) return;
+    const answer = await this.daemon.ask({ type: "turn", session });
+    if (answer?.refusal) return { handled: true, text: answer.refusal };
+  }
+
+  async before_agent_reply(_, { sessionKey: session, trigger }) {
+    if (!session || trigger === "user") return; // a person's message has passed before_dispatch
+    const answer = await this.daemon.ask({ type: "turn", session });
+    if (answer?.refusal) return { handled: true, reply: { text: answer.refusal } };
+  }
+
+  async before_model_resolve(_, ctx) {
+    if (!ctx.runId || !ctx.sessionKey) return;
+    const run = this.begin(ctx);
+    const offered = gateway.modelOf(ctx.modelProviderId, ctx.modelId);
+    await this.disarm(run);
+    const question = {
+      type: "model",
+      run: run.id,
+      session: run.session,
+      sessionId: run.sessionId,
+      trigger: ctx.trigger,
+      channel: ctx.messageProvider,
+      job: ctx.jobId,
+      offered,
+      tried: run.tried,
+      override: gateway.storedOverride(this.api, run),
+      spares: gateway.providersWithSpares(this.api),
+      profiles: offered ? [] : gateway.profileCooldowns(this.api, run),
+    };
+    let answer = await this.daemon.ask(question);
+    if (answer?.pinning) answer = await this.daemon.ask({ ...question, patient: true }, PIN_MS);
+    // If the sidecar is gone by now, what it passed over earlier takes the place of what has been tried for it.
+    let model = answer ? (answer.model ?? offered) : offered;
+    while (!answer && run.passedOver.has(model)) model = take(run.passedOver, model);
+    if (offered && model !== offered) run.passedOver.set(model, offered);
+    run.tried = [...run.tried.slice(-31), model ?? null];
+    run.since = Date.now();
+    this.tell(run, { type: "candidate", offered, model });
+    if (answer?.leaveFor) await this.arm(run, answer.leaveFor);
+    if (model !== offered) return gateway.overrideFor(model);
+  }
+
+  before_message_write({ message }, { sessionKey }) {
+    this.called(this.bySession.get(sessionKey), message);
+  }
+
+  llm_output({ runId, lastAssistant }) {
+    this.called(this.runs.get(runId), lastAssistant);
+  }
+
+  before_tool_call({ runId }, { sessionKey }) {
+    const run = this.runs.get(runId) ?? this.bySession.get(sessionKey);
+    if (!run?.halt) return;
+    this.halt(run);
+    return { block: true, blockReason: run.halt.message };
+  }
+
+  after_tool_call({ runId, toolName, params, result, error }, { sessionKey }) {
+    const run = this.runs.get(runId) ?? this.bySession.get(sessionKey);
+    if (!run) return;
+    // A result's `details` hold timings, which differ each time.
+    const fingerprint = createHash("sha256").update(JSON.stringify([params, result?.content ?? result, error]));
+    this.tell(run, { type: "tool", name: toolName, fingerprint: fingerprint.digest("hex") });
+  }
+
+  lifecycle({ runId, stream, data }) {
+    const run = stream === "lifecycle" && this.runs.get(runId);
+    if (run && data.phase === "start") {
+      this.tell(run, { type: "start" });
+      if (run.halt) this.halt(run);
+    } else if (run && (data.phase === "end" || data.phase === "error")) {
+      this.daemon.tell({ type: "rest", run: run.id, session: run.session, failed: data.phase === "error" });
+      run.step = 0;
+      return this.disarm(run);
+    }
+  }
+
+  // Gateways differ in which hook shows a call, and some show it in both or show an earlier turn's.
+  called(run, message) {
+    if (!run || message?.role !== "assistant" || message.provider === "openclaw") return;
+    const model = gateway.modelOf(message.provider, message.model);
+    if (!model || !(message.timestamp >= run.since)) return;
+    run.since = message.timestamp + 1;
+    const outcome = OUTCOMES[message.stopReason] ?? "ok";
+    run.calls += 1;
+    this.tell(run, {
+      type: "call",
+      model,
+      outcome,
+      number: run.calls,
+      started: message.timestamp / 1000,
+      error: outcome === "failed" ? message.errorMessage?.slice(0, MAX_ERROR_LENGTH).toWellFormed() : undefined,
+      spoke: message.content?.length > 0,
+    });
+    if (outcome === "ok") this.safely("a switch", () => this.disarm(run))();
+  }
+
+  async obey(order) {
+    const run = this.runs.get(order.run);
+    if (!run || run !== this.bySession.get(run.session)) return;
+    if (order.action === "halt") {
+      run.halt ??= order;
+      this.halt(run);
+    } else if (order.after === run.calls && order.candidate === run.tried.length) {
+      if (order.action === "leave") await this.arm(run, order.model);
+      if (order.action === "interrupt" && !run.step) gateway.abortAttempt(run);
+    }
+  }
+
+  halt(run) {
+    if (gateway.abortAttempt(run)) this.tell(run, { type: "halted", directive: run.halt.directive });
+  }
+
+  arm(run, model) {
+    const arm = this.safely("a switch", () => gateway.armSwitch(this.api, run, model));
+    return (run.armed ??= arm());
+  }
+
+  async disarm(run) {
+    const armed = run.armed;
+    run.armed = undefined;
+    if (armed) run.disarmed = armed.then((undo) => undo && this.safely("a switch", undo)());
+    await run.disarmed;
+  }
+
+  begin({ runId: id, sessionKey: session, sessionId, agentId: agent }) {
+    const run = this.runs.get(id) ?? { id, session, agent, tried: [], passedOver: new Map(), calls: 0 };
+    run.sessionId = sessionId;
+    remember(this.runs, id, run);
+    remember(this.bySession, session, run);
+    return run;
+  }
+
+  tell(run, note) {
+    run.step = this.daemon.tell({ ...note, run: run.id, session: run.session });
+  }
+}
+
+function take(map, key) {
+  const value = map.get(key);
+  map.delete(key);
+  return value;
+}
+
+function remember(map, key, value) {
+  map.delete(key);
+  map.set(key, value);
+  if (map.size > MAX_RUNS) map.delete(map.keys().next().value);
+}
+
+const HOOKS = [
+  "before_dispatch",
+  "before_agent_reply",
+  "before_model_resolve",
+  "before_message_write",
+  "llm_output",
+  "before_tool_call",
+  "after_tool_call",
+];
+
+export default {
+  id: ID,
+  name: "Failover sidecar",
+  register(api) {
+    try {
+      // A gateway registers a plugin several times, and may load this file as often.
+      const key = Symbol.for(`${ID} ${JSON.stringify(api.pluginConfig)}`);
+      const courier = (globalThis[key] ??= new Courier(api));
+      courier.api = api;
+      for (const hook of HOOKS) api.on(hook, courier.safely(hook, (event, ctx) => courier[hook](event, ctx)));
+      const listen = courier.safely("an event", (event) => courier.lifecycle(event));
+      api.registerService({
+        id: ID,
+        start: courier.safely("its start", () => {
+          courier.unlisten?.();
+          courier.unlisten = api.runtime.events.onAgentEvent(listen);
+          courier.daemon.start();
+        }),
+        stop: () => courier.daemon.stop(),
+      });
+    } catch (error) {
+      api.logger.warn(`${ID}: not started: ${error.message}`);
+    }
+  },
+};

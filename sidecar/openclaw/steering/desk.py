@@ -1,0 +1,128 @@
+"""Hears the plugin: takes its notes in, and answers its questions."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
+
+from sidecar.hub import Hub
+from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
+from sidecar.model.events import Attempt
+from sidecar.model.incidents import Directive
+from sidecar.model.routes import Route
+from sidecar.openclaw.chains import Json
+from sidecar.openclaw.link import Link
+from sidecar.openclaw.logfeed import LogFeed
+from sidecar.openclaw.steering.choice import Chooser
+from sidecar.openclaw.steering.messages import (
+    Answer,
+    CallNote,
+    ChoiceNote,
+    HaltedNote,
+    ModelQuestion,
+    Report,
+    RunNote,
+    TurnQuestion,
+)
+from sidecar.openclaw.steering.pilot import Pilot
+from sidecar.openclaw.steering.refusals import Refusals
+from sidecar.openclaw.steering.runs import Run, Runs
+from sidecar.openclaw.versions import traits_of
+
+if TYPE_CHECKING:
+    from sidecar.openclaw.attachment import Attachment
+
+SILENCE = 30.0  # the plugin reports every 5 s
+_TICK = 0.5
+
+
+class Desk:
+    def __init__(self, hub: Hub, feed: LogFeed) -> None:
+        self._hub, self._feed = hub, feed
+        self._attachment: Attachment | None = None
+        self._runs, self._chooser = Runs(hub.classify), Chooser(hub.health)
+        self._pilot = Pilot(hub, self._runs, self._chooser, self._link)
+        self._refusals = Refusals(hub, self._runs, self._link)
+        self._numbers: LRUCache[str, int] = LRUCache(16)  # the last note of each start of the plugin
+        self._heard, self._version = 0.0, ""
+        hub.keep("plugin.runs", self._runs.table)
+        feed.sieve = self._runs.sieve
+
+    def join(self, attachment: "Attachment") -> None:
+        self._attachment, attachment.plugin = attachment, self
+
+    @property
+    def active(self) -> bool:
+        return time.time() - self._heard < SILENCE
+
+    def claims(self, directive: Directive) -> bool:
+        return self.active and self._refusals.claims(directive)
+
+    def status(self) -> Json:
+        if self.active:
+            return {"active": True, "version": self._version, "detail": f"reporting from OpenClaw {self._version}"}
+        return {"active": False, **({"detail": "it has stopped reporting"} if self._heard else {})}
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK)
+            if events := self._runs.expire(time.time()):
+                await self._hub.ingest(events)
+            if self.active:
+                await self._refusals.take_blocks()
+
+    async def hear(self, report: Report) -> Answer:
+        self._heard, self._version = time.time(), report.gateway
+        traits, question = traits_of(report.gateway), report.question
+        heard = self._numbers.get(report.boot, 0)
+        notes = [note for note in report.notes if note.seq > heard]
+        touched: dict[str, Run] = {}
+        for note in notes:
+            self._numbers[report.boot] = note.seq
+            if isinstance(note, ChoiceNote):
+                self._take_choice(note)
+            else:
+                touched[note.run] = self._take(note, report.boot)
+        answer = Answer()
+        if isinstance(question, ModelQuestion):
+            self._feed.teach(run=question.run, session_id=question.session_id, key=question.session)
+            answer = await self._pilot.answer(question, traits)
+        elif isinstance(question, TurnQuestion):
+            answer.refusal = self._refusals.refusal(question.session)
+        await self._hub.commit()
+        for run in touched.values():
+            is_over = isinstance(question, ModelQuestion) and question.run == run.id
+            order = await self._refusals.halt(run) or (None if is_over else await self._pilot.cut_short(run, traits))
+            answer.orders += [order] if order else []
+        return answer
+
+    def _take(self, note: RunNote, boot: str) -> Run:
+        run, events = self._runs.take(note, boot)
+        now = time.time()
+        if isinstance(note, HaltedNote):
+            self._refusals.halted(run, note.directive)
+        elif isinstance(note, CallNote) and note.outcome == "failed":
+            stated_wait = any(isinstance(event, Attempt) and event.wait for event in events)
+            self._chooser.note_failure(run, note.model, stated_wait, note.time)
+        elif isinstance(note, CallNote) and note.outcome == "ok":
+            self._chooser.believe(note.model)
+        self._hub.core.take(events, now)
+        if isinstance(note, CallNote):
+            failed_at = min(note.time, now) if note.outcome == "failed" else None
+            self._hub.health.release_probe(Route(note.model), run.id, failed_at)
+        return run
+
+    def _take_choice(self, note: ChoiceNote) -> None:
+        """A choice of the very model that is pinned changes nothing in the gateway's store, but ends the lease."""
+        if note.model.lower() in ("list", "status"):
+            return
+        key, breaker = SessionKey(DEFAULT_RUNTIME, note.session), self._hub.core.breaker
+        lease = breaker.leases.table.rows.get(key)
+        if lease and note.model in (lease.model, lease.model.partition("/")[2]):
+            breaker.yield_to_user(key, note.time, time.time())
+        self._pilot.just_chosen[note.session] = None
+
+    def _link(self) -> Link | None:
+        link = self._attachment.link if self._attachment else None
+        return link if link and not link.only_watching else None

@@ -1,0 +1,85 @@
+"""Finds the incidents that a command asks about: in files, in the stored history, or in that history judged anew."""
+
+import sqlite3
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from sidecar.detect.base import SESSION_MEMORY
+from sidecar.model.base import InputError
+from sidecar.report.view import EVERYTHING, Report, build_report
+from sidecar.store.history import Filter, History
+
+if TYPE_CHECKING:
+    from sidecar.report.sources import Progress, Source
+
+
+class Found(NamedTuple):
+    history: History
+    sources: Sequence["Source"] = ()
+    recorded: int | None = None
+
+    def report(self, only: Filter = EVERYTHING) -> Report:
+        return build_report(self.history, only, self.sources, self.recorded)
+
+
+@contextmanager
+def look_into(
+    files: Sequence[str], data: Path, rules: Sequence[Path] = (), only: Filter = EVERYTHING
+) -> Iterator[Found]:
+    try:
+        if files:
+            found = _in_files(files, rules)
+        elif rules:
+            found = _judged_anew(data, rules, only)
+        else:
+            found = Found(History.in_folder(data))
+        with closing(found.history):
+            yield found
+    except (sqlite3.Error, msgspec.DecodeError) as error:
+        where = "a temporary file (set TMPDIR to a folder with room)" if files else f"the history in {data}"
+        raise InputError(f"cannot use {where}: {error}") from error
+
+
+def _in_files(files: Sequence[str], rule_paths: Sequence[Path]) -> Found:
+    from sidecar.core import examine
+    from sidecar.engine.classify import Classifier
+    from sidecar.report.sources import read_sources
+    from sidecar.rules.load import load_rules
+
+    rules = load_rules(rule_paths)
+    with _progress_bar() as progress:
+        reading = read_sources(files, Classifier(rules.error_patterns), progress)
+        return Found(examine(reading, rules, time.time()), reading.sources)
+
+
+def _judged_anew(data: Path, rule_paths: Sequence[Path], only: Filter) -> Found:
+    from sidecar.core import examine
+    from sidecar.rules.load import load_rules
+
+    rules = load_rules(rule_paths)
+    # A fault that reaches into the time asked for may have begun before it.
+    wider = Filter(since=only.since and only.since - SESSION_MEMORY, runtime=only.runtime, session=only.session)
+    with closing(History.in_folder(data)) as stored, _progress_bar():
+        return Found(examine(stored.events(wider), rules, time.time()), (), sum(stored.count_incidents(only).values()))
+
+
+@contextmanager
+def _progress_bar() -> Iterator["Progress | None"]:
+    """On standard error if that is a terminal, and gone when the work is done."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+
+    from sidecar.report.terminal import console_for
+
+    columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), "{task.fields[read]}")
+    with progress.Progress(*columns, console=console_for(stderr=True), transient=True) as bar:
+        task = bar.add_task("Reading", total=None, read="")
+        yield lambda done, total: bar.update(task, completed=done, total=total, read=f"{done / 1e6:,.0f} MB")

@@ -1,0 +1,50 @@
+"""A report for scripts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from sidecar.model.incidents import Incident
+from sidecar.report import words
+from sidecar.report.story import Story, calls_wasted, time_unanswered
+from sidecar.report.view import Report
+
+
+def render_json(report: Report) -> bytes:
+    first, last = report.span or (None, None)
+    return msgspec.json.encode(
+        {
+            "verdict": f"{words.verdict(report)} {words.balance(report)}".strip(),
+            "attempts": report.attempts,
+            "firstSeen": first,
+            "lastSeen": last,
+            **_cost(report.incidents),
+            "incidents": report.incidents,
+            "timelines": {incident.id: _timeline(Story([incident])) for incident in report.incidents},
+            "episodes": [_episode(episode) for episode in reversed(report.episodes)],
+            "shares": report.shares,
+            "sources": report.sources,
+        }
+    )
+
+
+def _cost(incidents: Sequence[Incident]) -> dict[str, int | None]:
+    waited = time_unanswered(incidents)
+    return {"unansweredMs": None if waited is None else round(waited * 1000), "callsWasted": calls_wasted(incidents)}
+
+
+def _timeline(story: Story) -> dict[str, Any]:
+    lanes = [{"subject": lane.subject, "chosen": lane.chosen, "called": lane.called} for lane in story.lanes]
+    return {**_cost(story.incidents), "lanes": lanes}
+
+
+def _episode(story: Story) -> dict[str, Any]:
+    return {
+        "kind": story.kind,
+        "firstSeen": story.first,
+        "lastSeen": story.last,
+        "sessions": len(story.sessions),
+        **_cost(story.incidents),
+        "incidents": [incident.id for incident in story.incidents],
+    }

@@ -1,0 +1,102 @@
+"""A report to paste into a bug tracker. Anything but a plain word is set as code, so no name can link or mention."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from sidecar import __version__
+from sidecar.model.base import printable
+from sidecar.model.wording import capital
+from sidecar.report import words
+from sidecar.report.story import Story
+from sidecar.report.terminal import Screen
+from sidecar.report.text import draw_lanes
+from sidecar.report.view import Report
+from sidecar.report.words import Clock
+
+MAX_STORIES = 20  # GitHub takes 65,536 characters in a comment
+MAX_ROWS = 20
+
+_WORD = re.compile(r"`(?P<command>[^`]+)`|(?P<word>[^\s(]\S*?)(?=[.,;:)]*(?:\s|$))")
+_PLAIN = re.compile(r"[×–…]|[\d.,:]+%?|[^\W_]+(?:['-][^\W_]+)*|[.,;:)]+")
+
+
+def render_markdown(report: Report, everything: bool = False) -> str:
+    return "\n\n".join(filter(None, _blocks(report, everything))) + "\n"
+
+
+def _blocks(report: Report, everything: bool) -> Iterator[str]:
+    yield f"## {_prose(words.verdict(report).removesuffix('.'))}"
+    yield _prose(words.balance(report))
+    yield _prose(words.what_was_read(report))
+    yield from (f"> Note: {_prose(caveat)}" for caveat in words.caveats(report))
+    stories, clock = report.stories(None if everything else MAX_STORIES), Clock(report.zone)
+    for story in stories:
+        yield from _story(story, report, clock)
+    yield _prose(words.left_out(report, stories))
+    if report.incidents[1:]:
+        yield "### Episodes"
+        yield _table(
+            ("When", "What", "Where", "Cost"),
+            [
+                (clock.span(one.first, one.last), words.title(one), words.where(one), words.cost(one.incidents))
+                for one in reversed(report.episodes)
+            ],
+        )
+    if attempts := report.attempts:
+        answers = report.answers
+        yield "### Shares"
+        yield _table(
+            ("Model", "Attempts", "Answers"),
+            [
+                (
+                    share.model,
+                    f"{share.attempts:,} ({words.percent(share.attempts, attempts)})",
+                    f"{share.answers:,} ({words.percent(share.answers, answers)})",
+                )
+                for share in report.shares
+            ],
+        )
+        yield words.shares_caveat(report)
+    yield f"Reported by failover-sidecar {__version__}."
+
+
+def _story(story: Story, report: Report, clock: Clock) -> Iterator[str]:
+    yield f"### {_prose(f'{words.title(story)} in {words.where(story)}')}"
+    screen = Screen(100)
+    draw_lanes(screen, story.lanes, story.first, story.last)
+    fence = "``" + _ticks(screen.plain)
+    yield f"{fence}text\n{screen.plain}{fence}"
+    facts = {
+        "When": f"{clock.span(story.first, story.last)} {clock.zone_name(story.last)}",
+        "Cost": f"{capital(words.cost(story.incidents))}.",
+        "Outcome": f"{capital(words.outcome(story, report))}.",
+        "Cause": words.cause(story),
+        "Action": " ".join(words.deeds(story, clock)) or words.nothing_done(story, report),
+        "Cure": story.lead.advice,
+        "Incident": words.listed([f"`{incident.id}`" for incident in story.incidents]),
+    }
+    yield "\n".join(f"- **{label}:** {_prose(text)}" for label, text in facts.items())
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    # In a table, `\|` is a pipe even within code.
+    cells = [[_prose(cell).replace("|", r"\|") for cell in row] for row in rows[:MAX_ROWS]]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *cells])
+    return table + (f"\n\nAnd {len(rows) - MAX_ROWS:,} more." if rows[MAX_ROWS:] else "")
+
+
+def _prose(text: str) -> str:
+    return _WORD.sub(_word, printable(text))
+
+
+def _word(found: re.Match[str]) -> str:
+    if found["word"] and _PLAIN.fullmatch(found["word"]):
+        return found["word"]
+    code = found["command"] or found["word"]
+    ticks, space = _ticks(code), " " * ("`" in code)
+    touching = found.string[found.end() : found.end() + 1] not in " .,;:)"  # two spans must not share their ticks
+    return f"{ticks}{space}{code}{space}{ticks}{' ' * touching}"
+
+
+def _ticks(text: str) -> str:
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

@@ -1,0 +1,68 @@
+"""Stand-ins for what may name a person. They are keyed: a plain hash of a phone number is undone by trying them all."""
+
+import dataclasses
+import hmac
+import os
+import secrets
+from datetime import UTC
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from sidecar.model.base import DEFAULT_RUNTIME
+from sidecar.model.incidents import Action, Incident
+from sidecar.report.view import Report
+
+KEY_FILE = "redact.key"
+
+_IMPERSONAL = {("runtime", DEFAULT_RUNTIME), ("agent", "main")}
+
+
+def new_key() -> bytes:
+    return secrets.token_bytes(32)
+
+
+def key_in(folder: Path) -> bytes:
+    """Made at first use, so that stand-ins stay the same from one report to the next."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with os.fdopen(os.open(folder / KEY_FILE, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        if not (key := file.read(256)):
+            file.write(key := new_key())
+        return key
+
+
+def redacted(report: Report, key: bytes) -> Report:
+    def stand_in(what: str, name: str) -> str:
+        digest = hmac.digest(key, f"{what} {name}".encode(errors="surrogatepass"), "sha256").hex()
+        return name if (what, name) in _IMPERSONAL else digest[:12] if what == "id" else f"{what}-{digest[:8]}"
+
+    def action(old: Action) -> Action:
+        reason = old.detail.partition(". ")[0]  # what follows is a runtime's own text, which may say anything
+        return replace(old, id=stand_in("id", old.id), turn=old.turn and stand_in("turn", old.turn), detail=reason)
+
+    def incident(old: Incident) -> Incident:
+        return replace(
+            old,
+            id=stand_in("id", old.id),  # it is a plain hash over the session's name
+            runtime=stand_in("runtime", old.runtime),
+            session=stand_in("session", old.session),
+            agent=old.agent and stand_in("agent", old.agent),
+            turn=old.turn and stand_in("turn", old.turn),
+            actions=[action(one) for one in old.actions],
+        )
+
+    only = report.only
+    return dataclasses.replace(
+        report,
+        incidents=[incident(one) for one in report.incidents],
+        only=only._replace(
+            runtime=only.runtime and stand_in("runtime", only.runtime),
+            session=only.session and stand_in("session", only.session),
+            agent=only.agent and stand_in("agent", only.agent),
+        ),
+        sources=[
+            replace(source, name=stand_in("file", source.name), note=source.note and "not all of it could be read")
+            for source in report.sources
+        ],
+        zone=UTC,
+    )

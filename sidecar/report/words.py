@@ -1,0 +1,244 @@
+"""The sentences of a report. Every format says the same ones; backticks mark what is to be typed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+
+from sidecar.model.base import to_datetime
+from sidecar.model.durations import spell
+from sidecar.model.incidents import Action, Incident, Step
+from sidecar.model.wording import KIND_NAMES, capital, counted, deed, session_name, shortened
+from sidecar.report.story import Lane, Story, calls_wasted, time_unanswered
+from sidecar.report.view import Report
+
+MAX_LISTED = 5
+
+_LOG_END = timedelta(minutes=2)
+_SOURCES = {"openclaw_log": "OpenClaw log", "events": "event file", "otlp": "OTLP file"}
+_ENDINGS = {
+    "answered": "answered",
+    "recovered": "recovered later",
+    "turn_ended": "the turn ended",
+    "silence": "went quiet, with no recovery seen",
+}
+_STEPS = {
+    "answered": "{subject} answered",
+    "failed": "{subject} failed{why}",
+    "skipped": "{subject} was skipped{why}",
+    "chosen": "{subject} was chosen in place of {detail}",
+    "pulled_back": "pulled back from {subject} to {detail}",
+    "switched": "switched from {subject} to {detail}",
+    "tool": "the tool {subject} was called",
+}
+
+
+@dataclass(frozen=True)
+class Clock:
+    zone: tzinfo | None = None  # None: the machine's own
+
+    def time(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self.zone):%H:%M:%S}"
+
+    def day_and_time(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self.zone):%b %d %H:%M:%S}"
+
+    def near(self, moment: datetime, other: datetime) -> str:
+        """Without the day, if it is that of `other`."""
+        same_day = moment.astimezone(self.zone).date() == other.astimezone(self.zone).date()
+        return self.time(moment) if same_day else self.day_and_time(moment)
+
+    def span(self, first: datetime, last: datetime) -> str:
+        until = self.near(last, first)
+        return self.day_and_time(first) + ("" if until == self.time(first) else f" – {until}")
+
+    def zone_name(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self.zone):%Z}"
+
+
+def verdict(report: Report) -> str:
+    incidents = report.incidents
+    if not incidents:
+        nothing_matched = not report.attempts and (filters(report) or not report.sources)
+        return "Nothing to report: no attempt is on record here." if nothing_matched else "No incident found."
+    kinds = Counter(incident.kind for incident in incidents).most_common()
+    what = listed([counted(count, KIND_NAMES[kind]) for kind, count in kinds], len(kinds))
+    sessions = {incident.key for incident in incidents}
+    where = counted(len(sessions), "session") if len(sessions) > 1 else f"session {session_name(incidents[0].key)}"
+    return f"{what} in {where}."
+
+
+def balance(report: Report) -> str:
+    """What the incidents cost together, and how they stand."""
+    incidents = report.incidents
+    if not incidents:
+        return ""
+    going = sum(is_going(incident, report) for incident in incidents)
+    broken = sum(incident.state == "broken" for incident in incidents)
+    if len(incidents) == 1:
+        standing = capital(outcome(Story(incidents), report))
+    elif going:
+        standing = f"{going:,} {_still_going(report)}"
+    else:
+        standing = "All are over"
+    credit = f"; the sidecar broke {broken:,}" if broken and len(incidents) > 1 else ""
+    return f"{capital(cost(incidents))}. {standing}{credit}."
+
+
+def what_was_read(report: Report) -> str:
+    known = [source for source in report.sources if source.known]
+    what = "the stored history"
+    if len(known) == 1:
+        what = f"{shortened(known[0].name)} ({_SOURCES[known[0].kind]}"
+    elif known:
+        kinds = Counter(_SOURCES[source.kind] for source in known)
+        what = f"{len(known):,} files ({listed([counted(count, kind) for kind, count in kinds.items()])}"
+    if known:
+        unit = "record" if all(source.kind == "otlp" for source in known) else "line"
+        what += f", {counted(sum(source.lines for source in known), unit)})"
+    clock, span, narrowed = Clock(report.zone), report.span, filters(report)
+    found = counted(report.attempts, "attempt")
+    if span:
+        found += f", {clock.span(*span)} {clock.zone_name(span[1])}"
+    elif known and not narrowed:
+        found = "no model call or failover is told of"
+    return f"Read {what}{narrowed and f', only {narrowed}'}: {found}."
+
+
+def filters(report: Report) -> str:
+    only, clock = report.only, Clock(report.zone)
+    given = {"runtime": only.runtime, "session": only.session, "agent": only.agent, "kind": only.kind}
+    words = [f"{name} {shortened(value)}" for name, value in given.items() if value is not None]
+    for name, time in (("since", only.since), ("until", only.until)):
+        if time is not None:
+            words.append(f"{name} {clock.day_and_time(to_datetime(time))}")
+    return ", ".join(words)
+
+
+def caveats(report: Report) -> list[str]:
+    """What could not be read, and what else keeps the verdict from being the whole truth."""
+    notes = [f"{shortened(source.name)}: {source.note}." for source in report.sources if source.known and source.note]
+    if notes[MAX_LISTED:]:
+        notes[MAX_LISTED:] = [f"{counted(len(notes) - MAX_LISTED, 'more file')} could be read only in part."]
+    if unread := [shortened(source.name) for source in report.sources if not source.known]:
+        notes.append(f"Passed over, as empty or not readable as a log: {listed(unread, 3)}.")
+    if report.recorded is not None:
+        notes.append(f"Judged anew by the rules given. The daemon had found {counted(report.recorded, 'incident')}.")
+    return notes
+
+
+def shares_caveat(report: Report) -> str:
+    from_log = any(source.kind == "openclaw_log" for source in report.sources)
+    return "OpenClaw logs its failures, but few of its answers." if from_log else ""
+
+
+def left_out(report: Report, shown: Sequence[Story]) -> str:
+    missing = len(report.incidents) - sum(len(story.incidents) for story in shown)
+    if missing:
+        return f"Not shown: {counted(missing, 'other incident')}. `--all` shows each one."
+    return "Incidents are folded into episodes. `--all` shows each one." if len(shown) < len(report.incidents) else ""
+
+
+def title(story: Story) -> str:
+    name = KIND_NAMES[story.kind]
+    return counted(len(story.incidents), name) if story.incidents[1:] else capital(name)
+
+
+def where(story: Story) -> str:
+    sessions = story.sessions
+    return counted(len(sessions), "session") if sessions[1:] else session_name(sessions[0])
+
+
+def cause(story: Story) -> str:
+    return story.lead.cause + (f" (Counts are of {story.lead.id}, the largest.)" if story.incidents[1:] else "")
+
+
+def cost(incidents: Sequence[Incident]) -> str:
+    waited, wasted = time_unanswered(incidents), calls_wasted(incidents)
+    parts = [
+        "" if waited is None else f"{spell(waited)} without an answer",
+        f"{counted(wasted, 'call')} wasted" if wasted else "",
+    ]
+    return ", ".join(filter(None, parts)) or "no call wasted"
+
+
+def is_going(incident: Incident, report: Report | None) -> bool:
+    """Open, or never seen to end because the files do."""
+    if report and report.sources and report.span and incident.ending == "silence" and not filters(report):
+        return report.span[1] - incident.last_seen < _LOG_END
+    return incident.state == "open"
+
+
+def outcome(story: Story, report: Report | None = None) -> str:
+    outcomes = Counter(_outcome(incident, report) for incident in story.incidents)
+    if len(outcomes) == 1:
+        return next(iter(outcomes))
+    return "; ".join(f"{words} ({count:,})" for words, count in outcomes.most_common(MAX_LISTED))
+
+
+def deeds(story: Story, clock: Clock, limit: int | None = MAX_LISTED) -> list[str]:
+    if story.incidents[1:]:
+        done = Counter(deed(action) for incident in story.incidents for action in incident.actions)
+        lines = [f"{capital(words)} × {count:,}." for words, count in done.most_common()]
+    else:
+        lines = [_deed(action, story.first, clock) for action in story.lead.actions]
+    if limit and len(lines) > limit:
+        lines[limit - 2 : -1] = [f"… {len(lines) - limit + 1} more …"]
+    return lines
+
+
+def nothing_done(story: Story, report: Report | None) -> str:
+    if report is None or (not report.sources and report.recorded is None):
+        return "No action was taken."
+    if story.kind == "ping_pong" and any(source.kind == "openclaw_log" for source in report.sources):
+        return "None on record. `sidecar serve --openclaw` breaks such loops."
+    return "None on record: the events were judged after the fact."
+
+
+def lane_words(lane: Lane) -> str:
+    parts = [f"chosen × {lane.chosen:,}"] if lane.chosen else []
+    if lane.chosen or not lane.called or lane.count("tool"):
+        parts.append(f"called × {lane.called:,}")
+    for kind in ("failed", "skipped", "answered"):
+        if steps := [step for step in lane.steps if step.kind == kind]:
+            parts.append(f"{kind} × {sum(step.count for step in steps):,}{why(*(step.detail for step in steps))}")
+    return ", ".join(parts)
+
+
+def step_words(step: Step) -> str:
+    words = _STEPS[step.kind].format(subject=step.subject, detail=step.detail, why=why(step.detail))
+    return f"{words} × {step.count:,}" if step.count > 1 else words
+
+
+def why(*error_classes: str | None) -> str:
+    known = [name.replace("_", " ") for name in dict.fromkeys(error_classes) if name and name != "unknown"]
+    return f" ({', '.join(known)})" if known else ""
+
+
+def percent(part: int, whole: int) -> str:
+    """Only none is 0%, and only all is 100%."""
+    return f"{min(max(round(100 * part / whole), 1), 99 + (part == whole)) if part else 0}%"
+
+
+def listed(items: Sequence[str], limit: int = MAX_LISTED) -> str:
+    *others, last = [*items[:limit], f"{len(items) - limit:,} more"] if items[limit:] else items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _still_going(report: Report | None) -> str:
+    return "still going where the input ends" if report and report.sources else "still going"
+
+
+def _outcome(incident: Incident, report: Report | None) -> str:
+    if is_going(incident, report):
+        return _still_going(report)
+    ending = _ENDINGS[incident.ending or "silence"]
+    if incident.answered_by:
+        ending += f" {'by' if incident.ending == 'answered' else 'on'} {shortened(incident.answered_by)}"
+    if incident.state == "broken":
+        return "broken by the sidecar" + (f", and {ending}" if incident.answered_by else "")
+    return ending
+
+
+def _deed(action: Action, began: datetime, clock: Clock) -> str:
+    return f"{clock.near(action.time, began)} {capital(deed(action))}: {action.detail.rstrip('.')}."
