@@ -37,7 +37,7 @@ async def run_demo(console: Console, keep: bool) -> None:
             await _play(console, f"http://{daemon.address}")
             console.print("\nWhat `sidecar report` says afterwards:\n", style="bold")
             with closing(History.in_folder(Path(folder))) as history:
-                print_report(build_report(history, time.time()), console)
+                print_report(build_report(history), console)
             if keep:
                 console.print(f"\nThe live page is at http://{daemon.address}/ until you press Ctrl-C.")
                 await asyncio.Event().wait()

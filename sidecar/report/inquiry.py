@@ -77,9 +77,9 @@ def _progress_bar() -> Iterator["Progress | None"]:
         return
     from rich import progress
 
-    from sidecar.report.terminal import console_for
+    from sidecar.report.terminal import console
 
     columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), "{task.fields[read]}")
-    with progress.Progress(*columns, console=console_for(stderr=True), transient=True) as bar:
+    with progress.Progress(*columns, console=console(stderr=True), transient=True) as bar:
         task = bar.add_task("Reading", total=None, read="")
         yield lambda done, total: bar.update(task, completed=done, total=total, read=f"{done / 1e6:,.0f} MB")

@@ -19,7 +19,7 @@ Piece = str | tuple[str, str]  # text, or text and its style
 class Screen:
     def __init__(self, width: int | None = None) -> None:
         self.width = max(width or min(shutil.get_terminal_size((USUAL_WIDTH, 24)).columns, MAX_WIDTH), MIN_WIDTH)
-        self._console = console_for()
+        self._console = console()
         self._lines: list[Text] = []
 
     def gap(self) -> None:
@@ -51,12 +51,16 @@ class Screen:
     def plain(self) -> str:
         return "".join(f"{line.plain.rstrip()}\n" for line in self._lines)
 
+    @property
+    def text(self) -> Text:
+        return Text("\n").join(self._lines)
+
     def render(self) -> str:
         """With colours, if standard output takes them."""
         if self._console.color_system is None:
             return self.plain
         with self._console.capture() as capture:
-            self._console.print(Text("\n").join(self._lines), soft_wrap=True)
+            self._console.print(self.text, soft_wrap=True)
         return capture.get()
 
     def _wrapped(self, text: Text, width: int) -> Iterator[Text]:
@@ -65,7 +69,7 @@ class Screen:
             yield line
 
 
-def console_for(stderr: bool = False) -> Console:
+def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, color_system=None if os.environ.get("NO_COLOR") else "auto")
 
 

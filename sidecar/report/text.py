@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rich.cells import cell_len
+from rich.console import Console
 from rich.text import Text
 
 from sidecar.model.durations import spell
@@ -11,7 +12,7 @@ from sidecar.model.incidents import Incident, Step, StepKind
 from sidecar.model.wording import capital, counted, shortened
 from sidecar.report import words
 from sidecar.report.story import Lane, Story, fault_of, position
-from sidecar.report.terminal import NARROW, Piece, Screen, padded
+from sidecar.report.terminal import MAX_WIDTH, NARROW, Piece, Screen, padded
 from sidecar.report.view import Report
 from sidecar.report.words import Clock
 
@@ -30,6 +31,10 @@ _MARKS: dict[StepKind, tuple[str, str]] = {
     "failed": ("x", "red"),
     "answered": ("✓", "green"),
 }
+
+
+def print_report(report: Report, console: Console) -> None:
+    console.print(report_screen(report, width=min(console.width, MAX_WIDTH)).text, soft_wrap=True)
 
 
 def report_screen(report: Report, everything: bool = False, width: int | None = None) -> Screen:
