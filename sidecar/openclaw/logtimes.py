@@ -1,6 +1,7 @@
 """The time of a log line, from whatever stands before its message."""
 
 import re
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -8,12 +9,25 @@ _CLOCK = r"(\d\d?):(\d\d):(\d\d)([.,]\d+)?(?: ?([AP]M)\b)?"
 _DATED = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d)[T ](\d\d:\d\d:\d\d)([.,]\d+)?(?: ?(Z|UTC|[+-]\d\d:?\d\d)\b)?")
 _SYSLOG = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}")
 _TIME_OF_DAY = re.compile(rf"(?<![\d:]){_CLOCK}")
+_MESSAGE = re.compile(r"\[[a-z]|\{")  # begins with its subsystem
+_TAIL = 16 << 10
 STEP = 0.0001  # between lines that have no time of their own, to keep their order
 _LATEST = 32503680000  # the year 3000; much later times cannot be shown as dates
 
 
 def is_plausible(time: float) -> bool:
     return 0 < time < _LATEST
+
+
+def last_time(block: bytes) -> float | None:
+    """The time of the last line that has a full one. A date inside a message is not the line's own."""
+    for line in reversed(block[-_TAIL:].decode(errors="replace").splitlines()):
+        _, is_json, stamp = line.rpartition('"time":"')
+        if found := _DATED.match(stamp) if is_json else _DATED.search(_MESSAGE.split(line, 1)[0]):
+            with suppress(ValueError, OverflowError):
+                if is_plausible(time := _dated(*found.groups(""))):
+                    return time
+    return None
 
 
 class LogClock:
@@ -40,9 +54,7 @@ class LogClock:
 
     def _find(self, prefix: str) -> tuple[float | None, bool]:
         if dated := _DATED.findall(prefix):
-            date, clock, fraction, zone = dated[-1]  # the gateway's own stamp follows that of a collector
-            text = f"{date.replace('/', '-')}T{clock}{fraction}{'Z' if zone == 'UTC' else zone}"
-            return datetime.fromisoformat(text).timestamp(), bool(fraction)
+            return _dated(*dated[-1]), bool(dated[-1][2])  # the gateway's own stamp follows that of a collector
         if found := _SYSLOG.search(prefix):
             month, day, *parts = found.groups()
             latest = datetime.fromtimestamp(self.written) + timedelta(days=1)  # noqa: DTZ006 - local time is meant
@@ -56,6 +68,11 @@ class LogClock:
             moment = _at(datetime.fromtimestamp(earliest), *found.groups())  # noqa: DTZ006
             return (moment + timedelta(days=moment.timestamp() < earliest)).timestamp(), bool(found[4])
         return None, False
+
+
+def _dated(date: str, clock: str, fraction: str, zone: str) -> float:
+    text = f"{date.replace('/', '-')}T{clock}{fraction}{'Z' if zone == 'UTC' else zone}"
+    return datetime.fromisoformat(text).timestamp()
 
 
 def _at(day: datetime, *clock: str | None) -> datetime:

@@ -24,7 +24,7 @@ from sidecar.model.events import Event
 from sidecar.openclaw.logjoin import Joiner
 from sidecar.openclaw.loglines import LogLine, is_openclaw_log, parse_block, parse_record
 from sidecar.openclaw.logrepeats import Repeats
-from sidecar.openclaw.logtimes import STEP, LogClock
+from sidecar.openclaw.logtimes import STEP, LogClock, last_time
 from sidecar.report.spool import Item, Spool
 
 Progress = Callable[[int, int | None], None]
@@ -43,10 +43,15 @@ class Source(Record):
     lines: int = 0  # for OTLP: spans and log records
     events: int = 0  # events, spans, and the log lines that tell of failover
     note: str | None = None
+    last: float | None = None  # the latest time in it, that of an ordinary line too
 
     @property
     def known(self) -> bool:
         return self.kind not in ("empty", "unknown")
+
+    def reaches(self, time: float | None) -> None:
+        if time and time > (self.last or 0):
+            self.last = time
 
 
 def read_sources(paths: Sequence[str | Path], classify: Classify, progress: Progress | None = None) -> "Reading":
@@ -116,6 +121,7 @@ class Reading:
             if kind != "names":
                 source.events += 1
                 self._logged |= kind is not None
+            source.reaches(item.time)
             yield item
         if damaged and source.kind == "openclaw_log":
             source.note = f"{damaged} of its lines on failover cannot be read: each must be whole, and on one line"
@@ -143,6 +149,7 @@ class Reading:
         def counted(spans: Iterable[Span]) -> Iterator[Span]:
             for span in spans:
                 source.events += 1
+                source.reaches(span.end / 1e9)
                 if span.source.scope == "openclaw":
                     self._gateways.add(span.source.service)
                 yield span
@@ -154,6 +161,7 @@ class Reading:
             records += source.events - before
             for record in export.logs():
                 records += 1
+                source.reaches(record.time)
                 if line := parse_record(record.time or self._now, record.body, record.attributes):
                     yield line
             if export.rejected:
@@ -183,6 +191,7 @@ class Reading:
             lines = list(parse_block(block, clock))
             if not source.known and block.strip():
                 source.kind = "openclaw_log" if lines or is_openclaw_log(block) else "unknown"
+            source.reaches(last_time(block))
             yield from lines
         if source.kind == "unknown":
             raise InputError(f"nothing in it is known. Expected {_KNOWN}")

@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 import sys
+from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
@@ -189,3 +190,15 @@ def test_a_file_that_is_still_being_written_is_read_up_to_there(save):
     found, [source] = read(save(gzip.compress(log_text(LOOP, "file").encode())[:-8]))
     assert found == STORY
     assert "cut short" in source.note
+
+
+@pytest.mark.parametrize(
+    "ordinary",
+    [
+        "2031-01-02T03:04:05.000Z [cron] next run at 2040-01-01T00:00:00Z",
+        '{"0":"{\\"subsystem\\":\\"cron\\"}","1":"next run at 2040-01-01T00:00:00Z","time":"2031-01-02T03:04:05.000Z"}',
+    ],
+)
+def test_a_log_reaches_as_far_as_its_last_ordinary_line(save, ordinary):
+    _, [source] = read(save(f"{log_text(LOOP, 'file')}{ordinary}\n    at run (index.js:1)\n"))
+    assert source.last == datetime(2031, 1, 2, 3, 4, 5, tzinfo=UTC).timestamp()
