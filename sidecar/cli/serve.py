@@ -53,6 +53,10 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--grpc-listen", metavar="HOST:PORT", callback=_address, help="A port for OTLP/gRPC.")
 @click.option("--upstream", metavar="URL", help="Forward all OTLP, unchanged, to this OTLP/HTTP collector.")
 @click.option("--upstream-header", multiple=True, metavar="NAME=VALUE", help="Sent to the upstream. May be repeated.")
+@click.option("--share", metavar="URL", help="Share route health through Valkey or Redis, such as redis://valkey:6379.")
+@click.option(
+    "--share-group", metavar="NAME", help="Share only with the sidecars of this name, which use the same keys."
+)
 @click.option(
     "--keep", default="30d", show_default=True, metavar="AGE", callback=duration, help="How long history is kept."
 )

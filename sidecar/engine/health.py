@@ -68,10 +68,12 @@ class Health:
     def __init__(self) -> None:
         self.cooldowns: Table[Scope, Cooldown] = Table(Scope, Cooldown)
         self.probe_permit: Callable[[Scope, float], bool] = lambda scope, now: True  # a fleet narrows this
+        self.on_change: Callable[[Scope], None] = lambda scope: None  # after a failure
+        self.on_end: Callable[[Scope, float | None], None] = lambda scope, time: None  # before the row goes
         self._first_failures: Table[Route, float] = Table(Route, float)
 
     def hold(self, route: Route, now: float) -> Hold | None:
-        running = [cooldown for _, cooldown in self._running(route, now)]
+        running = self.cooldowns.rows and [cooldown for _, cooldown in self._running(route, now)]
         if not running:
             return None
         longest = max(running, key=lambda cooldown: cooldown.until)
@@ -106,12 +108,14 @@ class Health:
                 cooldown.prober = None
             if failed_at is not None:
                 cooldown.probe_failed = failed_at
+                self.on_change(scope)
             self.cooldowns.put(scope, cooldown)
 
     def succeeded(self, route: Route, started: float, now: float) -> None:
         for scope, cooldown in self._known(route):
             was_in_flight = cooldown.bound_until > now and started <= cooldown.stated_at
             if now >= cooldown.since and not was_in_flight:
+                self.on_end(scope, now)
                 self.cooldowns.drop(scope)
 
     def failed(
@@ -150,6 +154,7 @@ class Health:
         """Ends the cooldowns of a model, of a provider, or all of them."""
         cleared = [scope for scope in self.cooldowns.rows if subject is None or _concerns(scope, subject)]
         for scope in cleared:
+            self.on_end(scope, None)
             self.cooldowns.drop(scope)
         return len(cleared)
 
@@ -173,6 +178,7 @@ class Health:
             cooldown.stated_at = max(cooldown.stated_at, now)
         cooldown.until = max(cooldown.until, cooldown.bound_until, now + verdict.wait if verdict.wait else 0)
         self.cooldowns.put(scope, cooldown)
+        self.on_change(scope)
         self.cooldowns.trim(MAX_COOLDOWNS)
 
     def _known(self, route: Route) -> list[tuple[Scope, Cooldown]]:

@@ -41,7 +41,9 @@ class Share:
         if set(parse_qs(parts.query, keep_blank_values=True)) - set(allowed):
             raise InputError(f"after the ? of --share only these may be set: {', '.join(allowed)}")
         if "username" in settings and "password" not in settings:
-            raise InputError("--share names a user and no password. A password alone goes after a colon: redis://:pw@host")
+            raise InputError(
+                "--share names a user and no password. A password alone goes after a colon: redis://:pw@host"
+            )
         return cls(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", group, settings)
 
     @property

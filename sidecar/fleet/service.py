@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,11 +28,12 @@ class Fleet:
     def __init__(self, health: Health, share: Share) -> None:
         self._share, self._replica, self._permits = share, Replica(health), Permits(health)
         self._connected, self._error, self._ignored = False, "not connected yet", 0
-        self._work = asyncio.Event()
+        self._name, self._work = secrets.token_hex(8), asyncio.Event()
         health.probe_permit, health.on_change, health.on_end = self._may_probe, self._changed, self._ended
 
     def status(self) -> dict[str, object]:
         return {
+            "detail": f"{'sharing through' if self._connected else 'deciding alone, without'} {self._share.shown}",
             "server": self._share.shown,
             "group": self._share.group,
             "connected": self._connected,
@@ -113,7 +115,7 @@ class Fleet:
             self._work.clear()
             for request in self._permits.requests(time.time(), time.monotonic(), self._replica.unsent):
                 asked_at = time.monotonic()
-                self._permits.answered(request, await server.request(request), asked_at)
+                self._permits.answered(request, await server.request(self._name, request), asked_at)
             if await self._send_writes(server):
                 continue
             if time.monotonic() - clock_set >= HEARTBEAT:

@@ -1,9 +1,9 @@
 """All that is said to the server. Every key that is written here expires."""
 
-import secrets
+import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, get_args
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from typing import Any, TypeVar, get_args
 
 from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.retry import Retry
@@ -15,6 +15,8 @@ from sidecar.fleet.address import Share
 from sidecar.fleet.entries import MAX_BYTES, name_of
 from sidecar.fleet.permits import LEASE, Request, Standing
 from sidecar.fleet.replica import Write
+
+T = TypeVar("T")
 
 TIMEOUT = 2.0
 HEARTBEAT = 10.0
@@ -65,7 +67,6 @@ return standing
 """
 
 _STANDINGS: dict[bytes, Standing] = {standing.encode(): standing for standing in get_args(Standing)}
-_MEMBER = secrets.token_hex(8)
 
 
 class Valkey:
@@ -74,33 +75,33 @@ class Valkey:
     def __init__(self, share: Share) -> None:
         self._prefix = share.prefix
         # redis-py must not subscribe again by itself: what was published meanwhile would be missed.
-        timeouts: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
-        self._pool = ConnectionPool(**share.settings, **timeouts, retry=Retry(NoBackoff(), 0), protocol=2)
+        self._pool = ConnectionPool(**share.settings, socket_timeout=None, retry=Retry(NoBackoff(), 0), protocol=2)
         self._client = Redis(connection_pool=self._pool)
         self._news = self._client.pubsub()
         self._write, self._request = self._client.register_script(_WRITE), self._client.register_script(_REQUEST)
 
     async def subscribe(self) -> None:
-        await self._news.subscribe(f"{self._prefix}:news")
+        await _in_time(self._news.subscribe(f"{self._prefix}:news"))
         if await self._news.get_message(timeout=TIMEOUT) is None:
             raise TimeoutError("the subscription was not confirmed")
 
     async def clock_ahead(self) -> tuple[float, float]:
         """How far the server's clock is ahead of ours, and by how much that may be wrong."""
         asked = time.time()
-        seconds, micros = await self._client.time()
+        seconds, micros = await _in_time(self._client.time())
         doubt = (time.time() - asked) / 2
         return seconds + micros / 1e6 - (asked + doubt), abs(doubt)
 
     async def entries(self) -> AsyncIterator[bytes]:
-        async for _, text in self._client.hscan_iter(f"{self._prefix}:entries", count=200):
-            yield text
+        scan = self._client.hscan_iter(f"{self._prefix}:entries", count=200)
+        while found := await _in_time(anext(scan, None)):
+            yield found[1]
 
     async def news(self) -> AsyncIterator[bytes]:
         """Raises once the server has been silent in spite of a ping."""
         while True:
             if (message := await self._news.get_message(timeout=HEARTBEAT)) is None:
-                await self._news.ping()
+                await _in_time(self._news.ping())
                 if (message := await self._news.get_message(timeout=TIMEOUT)) is None:
                     raise TimeoutError("a ping was not answered")
             if message["type"] == "message":
@@ -111,16 +112,25 @@ class Valkey:
         keys = f"{self._prefix}:entries", f"{self._prefix}:expiries"
         return await _run(self._write, keys, f"{self._prefix}:news", *write[1:])
 
-    async def request(self, request: Request) -> Standing:
+    async def request(self, member: str, request: Request) -> Standing:
         key = f"{self._prefix}:permit:".encode() + name_of(request.scope)
-        return _STANDINGS.get(await _run(self._request, [key], _MEMBER, request.need, int(request.pass_on)), "refused")
+        return _STANDINGS.get(await _run(self._request, [key], member, request.need, int(request.pass_on)), "refused")
 
     async def close(self) -> None:
-        await self._pool.disconnect()
+        await _in_time(self._pool.disconnect())
+
+
+async def _in_time(answer: Awaitable[T]) -> T:
+    """In place of redis-py's `socket_timeout`, whose `wait_for` can swallow a cancellation on Python 3.11."""
+    try:
+        async with asyncio.timeout(TIMEOUT):
+            return await answer
+    except TimeoutError:
+        raise TimeoutError(f"no answer within {TIMEOUT:.0f} s") from None
 
 
 async def _run(script: Any, keys: Sequence[str | bytes], *arguments: object) -> bytes:
-    answer = await script(keys, arguments)
+    answer = await _in_time(script(keys, arguments))
     if not isinstance(answer, bytes):
         raise InvalidResponse("a script's answer is not text")
     return answer

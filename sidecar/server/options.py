@@ -1,6 +1,6 @@
 """What `sidecar serve` was asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
@@ -46,6 +46,8 @@ class Options:
     grpc_listen: Address | None = None
     upstream: str | None = None
     upstream_header: tuple[str, ...] = ()
+    share: str | None = field(default=None, repr=False)
+    share_group: str | None = None
     keep: float = 30 * 86400.0
     max_size: int = 1024
 

@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from sidecar.export.notify.service import Notifier
+from sidecar.model.base import InputError
 from sidecar.openclaw.attachment import Attachment, Target
 from sidecar.openclaw.configwatch import ConfigWatch
 from sidecar.openclaw.logfeed import LogFeed
@@ -14,6 +15,7 @@ from sidecar.openclaw.logfiles import NamedLog
 from sidecar.server import deciding, levers, reading, watching
 from sidecar.server.openapi import describe
 from sidecar.server.otlp_service import add_otlp
+from sidecar.server.page import add_page
 from sidecar.server.plugin import add_plugin
 from sidecar.server.telemetry import add_metrics, add_traces
 
@@ -26,6 +28,7 @@ def wire(daemon: "Daemon") -> None:
     for module in (deciding, watching, reading, levers):
         daemon.mount(module.endpoints)
     _add_plain_routes(daemon)
+    add_page(daemon)
     add_metrics(daemon)
     add_traces(daemon)
     services.add("hub", hub)
@@ -46,9 +49,21 @@ def wire(daemon: "Daemon") -> None:
             daemon.reloader.reload_listeners.append(config_watch.reload)
             services.add("openclaw config", config_watch)
 
+    _add_fleet(daemon)
     notifier = Notifier(hub)
     hub.withdrawal_listeners.append(notifier.withdraw)
     services.add("notify", notifier)
+
+
+def _add_fleet(daemon: "Daemon") -> None:
+    url, group = daemon.options.share, daemon.options.share_group
+    if url:
+        from sidecar.fleet.address import Share
+        from sidecar.fleet.service import Fleet
+
+        daemon.services.add("fleet", Fleet(daemon.hub.health, Share.parse(url, group or "default")))
+    elif group:
+        raise InputError("--share-group needs --share, the server to share through")
 
 
 def _add_plain_routes(daemon: "Daemon") -> None:
