@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from random import Random
 
 from msgspec import UNSET
@@ -128,7 +129,7 @@ class Engine:
 
     def _new_turn(self, request: TurnRequest, session: SessionKey, now: float) -> Turn:
         plan = self.rules.plan(request.agent)
-        chain = tuple(dict.fromkeys(request.chain)) if request.chain else plan.chain
+        chain = _distinct(*request.chain) if request.chain else plan.chain
         override = self.overrides.get(session) if request.override is UNSET else request.override
         chosen = override if override and override.source == "user" else None
         if not chain and not chosen:
@@ -137,8 +138,8 @@ class Engine:
             if override.model not in (*chain, *plan.chain):
                 self.overrides.fallbacks.drop(session)
             override = None
-        order = tuple(dict.fromkeys((override.model, *chain))) if override else chain
-        made_id = f"{self._random.getrandbits(96):024x}"
+        order = _distinct(override.model, *chain) if override else chain
+        made_id = f"{int(now):08x}{self._random.getrandbits(64):016x}"  # rising ids keep a commit to few index pages
         return Turn(
             key=TurnKey(session.runtime, request.turn) if request.turn else TurnKey("", made_id),
             session=session,
@@ -205,6 +206,12 @@ class Engine:
             while len(self._ended) > MAX_ENDED_TURNS:
                 self.turns.drop(self._ended.popitem(last=False)[0])
         return turn.decision
+
+
+@lru_cache(maxsize=256)
+def _distinct(*models: str) -> tuple[str, ...]:
+    """Cached, so that turns with the same chain share one copy of it."""
+    return tuple(dict.fromkeys(models))
 
 
 def _named_route(choice: Override | None) -> Route | None:

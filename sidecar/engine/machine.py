@@ -220,7 +220,7 @@ class Transition:
         return self._decide(Stop(self.turn.key.turn, reason, error_class, when, message), passed)
 
     def _decide(self, decision: Decision, passed: Sequence[Standing] = ()) -> Decision:
-        grounds = tuple(standing.explain(self.now) for standing in passed)
+        grounds = tuple(standing.explain(self.now) for standing in passed) if passed else ()
         return self.turn.note(Entry(self.now, decision, self.answers, self.error_class, grounds))
 
     def _out_of_budget(self) -> bool:

@@ -1,6 +1,8 @@
 """Each session's stored model. A user's choice and an automatic one are kept apart, so that neither passes for
 the other."""
 
+from sys import intern
+
 from sidecar.engine.refusals import FullError
 from sidecar.engine.settings import EngineRules
 from sidecar.model.base import Record, SessionKey
@@ -37,7 +39,7 @@ class Overrides:
         if session not in self.chosen.rows and len(self.chosen.rows) >= MAX_OVERRIDES:
             raise FullError(f"{MAX_OVERRIDES} sessions already have a user override; clear some first")
         self.fallbacks.drop(session)
-        self.chosen.put(session, UserChoice(model, profile, unused=True))
+        self.chosen.put(session, UserChoice(intern(model), profile, unused=True))
 
     def use_choice(self, session: SessionKey) -> bool:
         """Whether the user has only just chosen. True once."""

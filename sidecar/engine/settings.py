@@ -1,5 +1,7 @@
 """The rules that the engine reads. Their defaults and meanings are in `rules/`."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
@@ -77,8 +79,13 @@ class EngineRules(Record, frozen=True, kw_only=True):
     def plan(self, agent: str | None) -> AgentPlan:
         return self.plans.get(agent or "", self.default_plan)
 
-    def routes(self, model: str) -> list[Route]:
-        return [Route(model, profile) for profile in self.profiles.get(provider_of(model)) or (None,)]
+    def routes(self, model: str) -> Sequence[Route]:
+        return _routes(model, self.profiles.get(provider_of(model), ()))
 
     def ladder(self, error_class: ErrorClass) -> tuple[str, ...]:
         return self.classes[error_class].cooldown or self.failover.cooldown
+
+
+@lru_cache(maxsize=1024)
+def _routes(model: str, profiles: tuple[str, ...]) -> tuple[Route, ...]:
+    return tuple(Route(model, profile) for profile in profiles or (None,))

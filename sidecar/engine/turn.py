@@ -83,7 +83,7 @@ class Turn(Record, kw_only=True, omit_defaults=True, gc=False):
         return not self.abandoned and isinstance(self.decision, Try)
 
     def setbacks_of(self, route: Route) -> list[Setback]:
-        return [setback for setback in self.setbacks if setback.scope in scopes_of(route)]
+        return [setback for setback in self.setbacks if setback.scope in scopes_of(route)] if self.setbacks else []
 
     def note(self, entry: Entry) -> Decision:
         entries = [*self.entries, entry]
