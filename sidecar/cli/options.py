@@ -23,6 +23,13 @@ def duration(context: click.Context, parameter: click.Parameter, text: str | Non
         raise click.BadParameter(str(error)) from error
 
 
+def name(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text == "":
+        raise click.BadParameter("it is empty")
+    return text and text.encode(errors="replace").decode()
+
+
+runtime_option = click.option("--runtime", metavar="NAME", callback=name, help="The runtime, where there are several.")
 data_option = click.option(
     "--data",
     type=PATH,
@@ -38,4 +45,6 @@ rules_option = click.option(
     metavar="PATH",
     help="A rules file or folder, laid over the built-in rules. May be repeated.",
 )
-files_argument = click.argument("files", nargs=-1, type=click.Path(readable=False, allow_dash=True), metavar="[FILE]...")
+files_argument = click.argument(
+    "files", nargs=-1, type=click.Path(readable=False, allow_dash=True), metavar="[FILE]..."
+)

@@ -1,5 +1,6 @@
 """Writing a command's result."""
 
+import io
 import os
 import sys
 
@@ -12,6 +13,8 @@ json_option = click.option(
 
 def emit(result: str | bytes) -> None:
     """A reader that has left, as `head` does, is no error and does not change the exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has every sign
     try:
         click.echo(result, nl=result[-1:] not in ("\n", b"\n"), color=True)
     except BrokenPipeError:

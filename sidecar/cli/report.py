@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from sidecar.cli.options import data_option, default_data, files_argument, rules_option
+from sidecar.cli.options import data_option, files_argument, name, rules_option
 from sidecar.cli.output import emit
 from sidecar.model.incidents import Kind
 
@@ -27,11 +27,9 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
         try:
             return min(max(datetime.fromisoformat(text).timestamp(), 0.0), 2.0**37)
         except (ValueError, OverflowError):
-            raise click.BadParameter(f"{text!r} is not an age such as 12h, or a time such as 2026-03-29T22:00") from None
-
-
-def _name(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    return text and text.encode(errors="replace").decode()
+            raise click.BadParameter(
+                f"{text!r} is not an age such as 12h, or a time such as 2026-03-29T22:00"
+            ) from None
 
 
 @click.command("report")
@@ -46,9 +44,9 @@ def _name(context: click.Context, parameter: click.Parameter, text: str | None) 
 )
 @click.option("--since", metavar="WHEN", callback=_moment, help="An age (12h) or a time (2026-03-29T22:00, local).")
 @click.option("--until", metavar="WHEN", callback=_moment, help="The same, for the end.")
-@click.option("--session", metavar="NAME", callback=_name, help="Only this session.")
-@click.option("--agent", metavar="ID", callback=_name, help="Only this agent.")
-@click.option("--runtime", metavar="NAME", callback=_name, help="Only this runtime.")
+@click.option("--session", metavar="NAME", callback=name, help="Only this session.")
+@click.option("--agent", metavar="ID", callback=name, help="Only this agent.")
+@click.option("--runtime", metavar="NAME", callback=name, help="Only this runtime.")
 @click.option("--kind", type=click.Choice(get_args(Kind)), metavar="KIND", help=f"{', '.join(get_args(Kind))}.")
 @click.option("--all", "everything", is_flag=True, help="Show each incident in full, however many there are.")
 @click.option("--redact", is_flag=True, help="Replace the names of sessions, agents, turns and files, for sharing.")
@@ -86,16 +84,16 @@ def command(
         raise click.UsageError("--since is later than --until")
     with look_into(files, data, rules, only) as found:
         report = found.report(only)
-    emit(_rendered(_redacted(report) if redact else report, form, everything))
+    emit(_rendered(_redacted(report, data) if redact else report, form, everything))
     if fail_on_incident and report.incidents:
         raise SystemExit(1)
 
 
-def _redacted(report: "Report") -> "Report":
+def _redacted(report: "Report", data: Path) -> "Report":
     from sidecar.report.redact import key_in, new_key, redacted
 
     try:
-        key = key_in(default_data())
+        key = key_in(data)
     except OSError as error:
         click.echo(f"Stand-ins will differ next time: cannot keep their key ({error.strerror}).", err=True)
         key = new_key()

@@ -12,11 +12,18 @@ import msgspec
 
 from sidecar.detect.base import SESSION_MEMORY
 from sidecar.model.base import InputError
+from sidecar.model.events import Event
+from sidecar.report.turn import MAX_TURN_EVENTS, TurnStory, tell_turn
 from sidecar.report.view import EVERYTHING, Report, build_report
 from sidecar.store.history import Filter, History
 
 if TYPE_CHECKING:
     from sidecar.report.sources import Progress, Source
+
+LAST = "last"
+
+Subject = Report | TurnStory | list[Event]
+"""One incident, a turn that the engine drove, or the events of a turn that was watched."""
 
 
 class Found(NamedTuple):
@@ -26,6 +33,20 @@ class Found(NamedTuple):
 
     def report(self, only: Filter = EVERYTHING) -> Report:
         return build_report(self.history, only, self.sources, self.recorded)
+
+    def subject(self, wanted: str, runtime: str | None) -> Subject:
+        history = self.history
+        latest = history.incidents(Filter(runtime=runtime), 1) if wanted == LAST else []
+        if incident := next(iter(latest), None) or history.incident(wanted):
+            return Report(incidents=[incident], sources=self.sources, recorded=self.recorded)
+        if turn := history.turn(wanted, runtime):
+            return tell_turn(turn)
+        if events := [one for one in history.events_of_turn(wanted, MAX_TURN_EVENTS) if runtime in (None, one.runtime)]:
+            return events
+        what = "no incident" if wanted == LAST else f"no incident or turn {wanted!r}"
+        if self.sources:
+            raise InputError(f"the input has {what}")
+        raise InputError(f"the history has {what}. If the id is from a report on files, name them after it")
 
 
 @contextmanager

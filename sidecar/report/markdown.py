@@ -1,23 +1,24 @@
 """A report to paste into a bug tracker. Anything but a plain word is set as code, so no name can link or mention."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from sidecar import __version__
 from sidecar.model.base import printable
 from sidecar.model.wording import capital
-from sidecar.report import words
+from sidecar.report import tables, words
 from sidecar.report.story import Story
+from sidecar.report.tables import Table
 from sidecar.report.terminal import Screen
 from sidecar.report.text import draw_lanes
 from sidecar.report.view import Report
 from sidecar.report.words import Clock
 
-MAX_STORIES = 20  # GitHub takes 65,536 characters in a comment
+MAX_STORIES = 10  # GitHub takes 65,536 characters in a comment
 MAX_ROWS = 20
 
 _WORD = re.compile(r"`(?P<command>[^`]+)`|(?P<word>[^\s(]\S*?)(?=[.,;:)]*(?:\s|$))")
-_PLAIN = re.compile(r"[×–…]|[\d.,:]+%?|[^\W_]+(?:['-][^\W_]+)*|[.,;:)]+")
+_PLAIN = re.compile(r"[×–…]|[\d.,:]+%?|[^\W_]+(?:['-][^\W_]+)*|[.,;:)]+|\+[\d,]+")
 
 
 def render_markdown(report: Report, everything: bool = False) -> str:
@@ -33,30 +34,10 @@ def _blocks(report: Report, everything: bool) -> Iterator[str]:
     for story in stories:
         yield from _story(story, report, clock)
     yield _prose(words.left_out(report, stories))
-    if report.incidents[1:]:
-        yield "### Episodes"
-        yield _table(
-            ("When", "What", "Where", "Cost"),
-            [
-                (clock.span(one.first, one.last), words.title(one), words.where(one), words.cost(one.incidents))
-                for one in reversed(report.episodes)
-            ],
-        )
-    if attempts := report.attempts:
-        answers = report.answers
-        yield "### Shares"
-        yield _table(
-            ("Model", "Attempts", "Answers"),
-            [
-                (
-                    share.model,
-                    f"{share.attempts:,} ({words.percent(share.attempts, attempts)})",
-                    f"{share.answers:,} ({words.percent(share.answers, answers)})",
-                )
-                for share in report.shares
-            ],
-        )
-        yield words.shares_caveat(report)
+    for title, table in (("Episodes", tables.episodes(report, MAX_ROWS)), ("Shares", tables.shares(report, MAX_ROWS))):
+        if table:
+            yield f"### {title}"
+            yield from _table(table)
     yield f"Reported by failover-sidecar {__version__}."
 
 
@@ -73,16 +54,19 @@ def _story(story: Story, report: Report, clock: Clock) -> Iterator[str]:
         "Cause": words.cause(story),
         "Action": " ".join(words.deeds(story, clock)) or words.nothing_done(story, report),
         "Cure": story.lead.advice,
-        "Incident": words.listed([f"`{incident.id}`" for incident in story.incidents]),
     }
+    if not story.incidents[1:]:
+        facts["Incident"] = f"`{story.lead.id}`"
     yield "\n".join(f"- **{label}:** {_prose(text)}" for label, text in facts.items())
+    if parts := tables.parts_of(story, report, MAX_ROWS):
+        yield from _table(parts)
 
 
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def _table(table: Table) -> Iterator[str]:
     # In a table, `\|` is a pipe even within code.
-    cells = [[_prose(cell).replace("|", r"\|") for cell in row] for row in rows[:MAX_ROWS]]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *cells])
-    return table + (f"\n\nAnd {len(rows) - MAX_ROWS:,} more." if rows[MAX_ROWS:] else "")
+    cells = [[_prose(cell).replace("|", r"\|") for cell in row] for row in table.rows]
+    yield "\n".join(f"| {' | '.join(row)} |" for row in [map(capital, table.head), ["---"] * len(table.head), *cells])
+    yield _prose(table.note)
 
 
 def _prose(text: str) -> str:

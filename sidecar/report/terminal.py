@@ -1,6 +1,7 @@
 """Lines for a terminal of any width. Whatever goes through here is spelled out by `printable` first."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,9 +10,13 @@ from rich.console import Console
 from rich.text import Text
 
 from sidecar.model.base import printable
+from sidecar.model.wording import shortened
 
 MIN_WIDTH, USUAL_WIDTH, MAX_WIDTH = 24, 100, 120
 NARROW = 60
+
+_COMMAND = re.compile(r"`[^`]{1,40}`|× \d")
+_TIE = "\ue000"  # a space at which no line breaks; `printable` lets no user's text hold one
 
 Piece = str | tuple[str, str]  # text, or text and its style
 
@@ -30,6 +35,7 @@ class Screen:
         """One paragraph, which hangs under itself behind `lead`, or stands below it where that leaves no room."""
         start = styled(lead)
         if start.cell_len > self.width - MIN_WIDTH * 2 // 3:
+            start.rstrip()
             self._lines += self._wrapped(start, self.width)
             start = Text("    ")
         for line in self._wrapped(styled(*pieces), self.width - start.cell_len):
@@ -46,6 +52,22 @@ class Screen:
                 label = ""
             self.say(*row, lead=(label.ljust(column), "bold"))
             label = ""
+
+    def table(self, head: Sequence[str], rows: Sequence[Sequence[str]], note: str = "", indent: str = "") -> None:
+        """Aligned if it fits, and else each row as a paragraph that names its cells."""
+        head, *rows = ([shortened(cell) for cell in row] for row in (head, *rows))
+        widths = [max(map(cell_len, column)) for column in zip(head, *rows, strict=True)]
+        if len(indent) + sum(widths) + 2 * len(widths[1:]) <= self.width:
+            for row in (head, *rows):
+                line = "  ".join(map(padded, row, widths)).rstrip()
+                self.say((line, "dim" if row is head else ""), lead=indent)
+        else:
+            self.say((f"{head[0]}:", "dim"), lead=indent)
+            for first, *cells in rows:
+                named = (f"{name}: {cell}" for name, cell in zip(head[1:], cells, strict=True) if cell)
+                self.say(", ".join(named), lead=f"{indent}{first}  ")
+        if note:
+            self.say((note, "dim"), lead=indent)
 
     @property
     def plain(self) -> str:
@@ -64,7 +86,12 @@ class Screen:
         return capture.get()
 
     def _wrapped(self, text: Text, width: int) -> Iterator[Text]:
-        for line in [text] if text.cell_len <= width else text.wrap(self._console, width, overflow="fold"):
+        if text.cell_len <= width:
+            yield text
+            return
+        text.plain = _COMMAND.sub(lambda found: found[0].replace(" ", _TIE) if width > 42 else found[0], text.plain)
+        for line in text.wrap(self._console, width, overflow="fold"):
+            line.plain = line.plain.replace(_TIE, " ")
             line.rstrip()
             yield line
 

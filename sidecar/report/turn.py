@@ -9,6 +9,8 @@ from sidecar.model.decisions import Decision, PassedOver
 from sidecar.model.errors import ErrorClass
 from sidecar.model.routes import Override
 
+MAX_TURN_EVENTS = 2000  # shown of a turn that was only watched
+
 
 class Grounds(Record, frozen=True):
     time: datetime

@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sidecar.model.base import Record, to_datetime
 from sidecar.model.incidents import Incident
-from sidecar.report.story import Story, episodes_of
+from sidecar.report.story import Story, faults_of, time_unanswered
 from sidecar.store.history import Filter, History
 
 if TYPE_CHECKING:
     from sidecar.report.sources import Source
 
 EVERYTHING = Filter()
+
+_INPUT_END = timedelta(minutes=2)
 
 
 class Share(Record, frozen=True):
@@ -27,8 +29,8 @@ class Share(Record, frozen=True):
 @dataclass(frozen=True, kw_only=True)
 class Report:
     incidents: list[Incident]  # newest first
-    shares: list[Share]  # most attempts first
-    span: tuple[datetime, datetime] | None  # of the attempts and the incidents
+    shares: Sequence[Share] = ()  # most attempts first
+    span: tuple[datetime, datetime] | None = None  # of the attempts and the incidents
     only: Filter = EVERYTHING
     sources: Sequence["Source"] = ()  # none for the stored history
     recorded: int | None = None  # where the history was judged anew: the incidents that the daemon had found
@@ -43,15 +45,31 @@ class Report:
         return sum(share.answers for share in self.shares)
 
     @cached_property
+    def faults(self) -> list[Story]:
+        """What still goes on comes first, then what kept people waiting longest."""
+
+        def weight(story: Story) -> tuple[bool, float]:
+            return any(map(self.is_going, story.incidents)), time_unanswered(story.incidents) or 0
+
+        return sorted(faults_of(self.incidents), key=weight, reverse=True)
+
+    @cached_property
     def episodes(self) -> list[Story]:
-        return episodes_of(self.incidents)
+        return sorted((one for fault in self.faults for one in fault.episodes), key=lambda episode: episode.first)
 
     def stories(self, limit: int | None) -> list[Story]:
-        """Oldest first. Past `limit`, incidents are folded into episodes, and of these the open and latest stay."""
-        if limit is None or len(self.incidents) <= limit:
-            return [Story([incident]) for incident in reversed(self.incidents)]
-        kept = sorted(self.episodes, key=lambda story: (story.is_open, story.incidents[-1].first_seen))[-limit:]
-        return sorted(kept, key=lambda story: story.first)
+        """The first `limit` faults or, with no limit, each incident by itself, oldest first."""
+        return self.faults[:limit] if limit else [Story([incident]) for incident in reversed(self.incidents)]
+
+    def is_going(self, incident: Incident) -> bool:
+        """Open, or never seen to end because the files do."""
+        if self._input_end and incident.ending == "silence":
+            return self._input_end - incident.last_seen < _INPUT_END
+        return incident.state == "open"
+
+    @cached_property
+    def _input_end(self) -> datetime | None:
+        return max((to_datetime(source.last) for source in self.sources if source.last), default=None)
 
 
 def build_report(

@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, tzinfo
 
+from sidecar.detect.wording import times
 from sidecar.model.base import to_datetime
 from sidecar.model.durations import spell
 from sidecar.model.incidents import Action, Incident, Step
 from sidecar.model.wording import KIND_NAMES, capital, counted, deed, session_name, shortened
-from sidecar.report.story import Lane, Story, calls_wasted, time_unanswered
+from sidecar.report.lanes import Lane
+from sidecar.report.story import Story, calls_wasted, time_unanswered
 from sidecar.report.view import Report
 
 MAX_LISTED = 5
 
-_LOG_END = timedelta(minutes=2)
 _SOURCES = {"openclaw_log": "OpenClaw log", "events": "event file", "otlp": "OTLP file"}
 _ENDINGS = {
     "answered": "answered",
@@ -43,6 +44,9 @@ class Clock:
     def day_and_time(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%b %d %H:%M:%S}"
 
+    def minute(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self.zone):%b %d %H:%M}"
+
     def near(self, moment: datetime, other: datetime) -> str:
         """Without the day, if it is that of `other`."""
         same_day = moment.astimezone(self.zone).date() == other.astimezone(self.zone).date()
@@ -62,7 +66,9 @@ def verdict(report: Report) -> str:
         nothing_matched = not report.attempts and (filters(report) or not report.sources)
         return "Nothing to report: no attempt is on record here." if nothing_matched else "No incident found."
     kinds = Counter(incident.kind for incident in incidents).most_common()
-    what = listed([counted(count, KIND_NAMES[kind]) for kind, count in kinds], len(kinds))
+    what = listed([counted(count, KIND_NAMES[kind]) for kind, count in kinds[:3]])
+    if kinds[3:]:
+        what = f"{len(incidents):,} incidents of {len(kinds)} kinds"
     sessions = {incident.key for incident in incidents}
     where = counted(len(sessions), "session") if len(sessions) > 1 else f"session {session_name(incidents[0].key)}"
     return f"{what} in {where}."
@@ -73,12 +79,14 @@ def balance(report: Report) -> str:
     incidents = report.incidents
     if not incidents:
         return ""
-    going = sum(is_going(incident, report) for incident in incidents)
+    going = sum(map(report.is_going, incidents))
     broken = sum(incident.state == "broken" for incident in incidents)
     if len(incidents) == 1:
         standing = capital(outcome(Story(incidents), report))
     elif going:
-        standing = f"{going:,} {_still_going(report)}"
+        standing = f"{going:,} {'is' if going == 1 else 'are'} {_still_going(report)}"
+    elif quiet := sum(one.ending == "silence" and one.state != "broken" for one in incidents):
+        standing = f"No recovery seen for {quiet:,}" if quiet < len(incidents) else "No recovery seen"
     else:
         standing = "All are over"
     credit = f"; the sidecar broke {broken:,}" if broken and len(incidents) > 1 else ""
@@ -98,7 +106,9 @@ def what_was_read(report: Report) -> str:
         what += f", {counted(sum(source.lines for source in known), unit)})"
     clock, span, narrowed = Clock(report.zone), report.span, filters(report)
     found = counted(report.attempts, "attempt")
-    if span:
+    if span and known and report.incidents:
+        found += f". Times are {clock.zone_name(span[1])}"
+    elif span:
         found += f", {clock.span(*span)} {clock.zone_name(span[1])}"
     elif known and not narrowed:
         found = "no model call or failover is told of"
@@ -133,10 +143,10 @@ def shares_caveat(report: Report) -> str:
 
 
 def left_out(report: Report, shown: Sequence[Story]) -> str:
-    missing = len(report.incidents) - sum(len(story.incidents) for story in shown)
-    if missing:
-        return f"Not shown: {counted(missing, 'other incident')}. `--all` shows each one."
-    return "Incidents are folded into episodes. `--all` shows each one." if len(shown) < len(report.incidents) else ""
+    missing = Counter(incident.kind for incident in report.incidents)
+    missing -= Counter(incident.kind for story in shown for incident in story.incidents)
+    names = [counted(count, KIND_NAMES[kind]) for kind, count in missing.most_common()]
+    return f"Not shown: {listed(names, len(names))}. `--all` shows each incident." if names else ""
 
 
 def title(story: Story) -> str:
@@ -150,7 +160,12 @@ def where(story: Story) -> str:
 
 
 def cause(story: Story) -> str:
-    return story.lead.cause + (f" (Counts are of {story.lead.id}, the largest.)" if story.incidents[1:] else "")
+    """That of the largest incident, with the counts of all where the sentence allows it."""
+    lead = story.lead
+    if not story.incidents[1:]:
+        return lead.cause
+    own, of_all = (_chosen_and_called(one.fallback) for one in (Story([lead]), story))
+    return lead.cause.replace(own, of_all) if own and own in lead.cause else f"In the largest: {lead.cause}"
 
 
 def cost(incidents: Sequence[Incident]) -> str:
@@ -162,14 +177,7 @@ def cost(incidents: Sequence[Incident]) -> str:
     return ", ".join(filter(None, parts)) or "no call wasted"
 
 
-def is_going(incident: Incident, report: Report | None) -> bool:
-    """Open, or never seen to end because the files do."""
-    if report and report.sources and report.span and incident.ending == "silence" and not filters(report):
-        return report.span[1] - incident.last_seen < _LOG_END
-    return incident.state == "open"
-
-
-def outcome(story: Story, report: Report | None = None) -> str:
+def outcome(story: Story, report: Report) -> str:
     outcomes = Counter(_outcome(incident, report) for incident in story.incidents)
     if len(outcomes) == 1:
         return next(iter(outcomes))
@@ -187,8 +195,8 @@ def deeds(story: Story, clock: Clock, limit: int | None = MAX_LISTED) -> list[st
     return lines
 
 
-def nothing_done(story: Story, report: Report | None) -> str:
-    if report is None or (not report.sources and report.recorded is None):
+def nothing_done(story: Story, report: Report) -> str:
+    if not report.sources and report.recorded is None:
         return "No action was taken."
     if story.kind == "ping_pong" and any(source.kind == "openclaw_log" for source in report.sources):
         return "None on record. `sidecar serve --openclaw` breaks such loops."
@@ -197,7 +205,7 @@ def nothing_done(story: Story, report: Report | None) -> str:
 
 def lane_words(lane: Lane) -> str:
     parts = [f"chosen × {lane.chosen:,}"] if lane.chosen else []
-    if lane.chosen or not lane.called or lane.count("tool"):
+    if (lane.chosen and not lane.called) or not lane.steps or lane.total("tool"):
         parts.append(f"called × {lane.called:,}")
     for kind in ("failed", "skipped", "answered"):
         if steps := [step for step in lane.steps if step.kind == kind]:
@@ -210,14 +218,19 @@ def step_words(step: Step) -> str:
     return f"{words} × {step.count:,}" if step.count > 1 else words
 
 
+def route(model: str, profile: str | None) -> str:
+    return shortened(model) + (f" (profile {shortened(profile)})" if profile else "")
+
+
 def why(*error_classes: str | None) -> str:
     known = [name.replace("_", " ") for name in dict.fromkeys(error_classes) if name and name != "unknown"]
     return f" ({', '.join(known)})" if known else ""
 
 
-def percent(part: int, whole: int) -> str:
+def share(part: int, whole: int) -> str:
     """Only none is 0%, and only all is 100%."""
-    return f"{min(max(round(100 * part / whole), 1), 99 + (part == whole)) if part else 0}%"
+    percent = min(max(round(100 * part / whole), 1), 99 + (part == whole)) if part else 0
+    return f"{part:,} ({percent}%)"
 
 
 def listed(items: Sequence[str], limit: int = MAX_LISTED) -> str:
@@ -225,12 +238,16 @@ def listed(items: Sequence[str], limit: int = MAX_LISTED) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _still_going(report: Report | None) -> str:
-    return "still going where the input ends" if report and report.sources else "still going"
+def _chosen_and_called(lane: Lane | None) -> str:
+    return f"{lane.subject} was chosen {times(lane.chosen)} and called {times(lane.called)}" if lane else ""
 
 
-def _outcome(incident: Incident, report: Report | None) -> str:
-    if is_going(incident, report):
+def _still_going(report: Report) -> str:
+    return "still going where the input ends" if report.sources else "still going"
+
+
+def _outcome(incident: Incident, report: Report) -> str:
+    if report.is_going(incident):
         return _still_going(report)
     ending = _ENDINGS[incident.ending or "silence"]
     if incident.answered_by:

@@ -79,6 +79,10 @@ async def get_engine_rules(daemon: "Daemon", call: Call) -> EngineRules:
 @endpoints.add("GET", "/v1/status", answer=Status)
 async def get_status(daemon: "Daemon", call: Call) -> Status:
     """What is attached, cooling, pinned and open."""
+    return status_of(daemon)
+
+
+def status_of(daemon: "Daemon") -> Status:
     core, now = daemon.hub.core, time.time()
     return Status(
         version=__version__,

@@ -6,6 +6,8 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import msgspec
+
 from sidecar.engine.turn import Turn
 from sidecar.model.base import InputError
 from sidecar.model.events import Event, Outcome
@@ -24,6 +26,7 @@ class Filter(NamedTuple):
     agent: str | None = None
     kind: Kind | None = None  # of incidents
     only_open: bool = False
+    only_ended: bool = False
 
 
 class Tally(NamedTuple):
@@ -89,6 +92,14 @@ class History:
         ):
             yield decode_event(body)
 
+    def events_of_turn(self, turn_id: str, limit: int) -> list[Event]:
+        """No index has the turn, so this reads every event."""
+        rows = self._connection.execute(
+            "SELECT body FROM events WHERE instr(body, ?) ORDER BY time, arrival LIMIT ?",
+            (b'"turn":' + msgspec.json.encode(turn_id), limit),
+        )
+        return [decode_event(body) for (body,) in rows]
+
     def turn(self, turn_id: str, runtime: str | None = None) -> Turn | None:
         """One that the engine drove."""
         rows = self._connection.execute("SELECT body FROM turns WHERE turn = ? ORDER BY saved DESC", (turn_id,))
@@ -110,6 +121,5 @@ def _where(only: Filter, first: str, last: str, *more: tuple[str, Any]) -> tuple
 
 
 def _incidents_where(only: Filter) -> tuple[str, list[Any]]:
-    return _where(
-        only, "first_seen", "last_seen", ("kind = ?", only.kind), ("ended = ?", inf if only.only_open else None)
-    )
+    ended = ("ended = ?", inf if only.only_open else None), ("+ended < ?", inf if only.only_ended else None)
+    return _where(only, "first_seen", "last_seen", ("kind = ?", only.kind), *ended)

@@ -1,0 +1,129 @@
+"""Calls to a running daemon."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+
+import click
+
+from sidecar.cli import UserError
+from sidecar.cli.options import DEFAULT_LISTEN, PATH
+
+if TYPE_CHECKING:
+    from http.client import HTTPConnection
+
+    from sidecar.report.status import Status
+
+TIMEOUT = 10.0
+MAX_ANSWER_BYTES = 32 << 20
+
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+
+Answer = TypeVar("Answer")
+
+token_option = click.option(
+    "--token-file",
+    type=PATH,
+    metavar="FILE",
+    envvar="SIDECAR_TOKEN_FILE",
+    help="The daemon's token, if it has one. Default: SIDECAR_TOKEN_FILE, then SIDECAR_TOKEN.",
+)
+
+
+class UnknownError(UserError):
+    """The daemon does not know what was named."""
+
+
+class NoDaemonError(click.ClickException):
+    exit_code = 3
+
+
+def with_daemon(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that find a daemon, and hands the command a `Remote` as `daemon`."""
+
+    @click.option(
+        "--url",
+        envvar="SIDECAR_URL",
+        metavar="URL",
+        help=f"The daemon. Default: SIDECAR_URL, then SIDECAR_LISTEN, then http://{DEFAULT_LISTEN}.",
+    )
+    @token_option
+    @wraps(command)
+    def call(url: str | None, token_file: Path | None, **options: Any) -> None:
+        command(daemon=Remote(url or own_address(), token_file), **options)
+
+    return call
+
+
+def own_address() -> str:
+    host, _, port = (os.environ.get("SIDECAR_LISTEN") or DEFAULT_LISTEN).rpartition(":")
+    return f"{_LOOPBACK_OF.get(host, host)}:{port}"
+
+
+def in_path(name: str) -> str:
+    return quote(name, safe="")
+
+
+class Remote:
+    """Goes straight to the daemon: no proxy and no redirect gets to see the token."""
+
+    def __init__(self, url: str, token_file: Path | None) -> None:
+        from sidecar.server.options import read_token
+
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self._token = read_token(token_file) or os.environ.get("SIDECAR_TOKEN", "").strip()
+
+    def status(self) -> "Status":
+        from sidecar.report.status import Status
+
+        return self.call("GET", "/v1/status", Status)
+
+    def call(self, method: str, path: str, answer: type[Answer], body: object = None, **query: object) -> Answer:
+        import msgspec
+
+        from sidecar.model.base import printable
+
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        status, content = self._send(method, f"{path}?{given}", body and msgspec.json.encode(body))
+        if status == 401:
+            raise UserError("the daemon refused the token" if self._token else "the daemon needs --token-file")
+        try:
+            if status >= 300:
+                raise (UnknownError if status == 404 else UserError)(printable(msgspec.json.decode(content)["detail"]))
+            return msgspec.json.decode(content, type=answer)
+        except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
+            raise NoDaemonError(f"what answers at {self.url} (HTTP {status}) is no sidecar of this version") from None
+
+    def _send(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
+        from contextlib import closing
+        from http.client import HTTPException, InvalidURL
+
+        headers = {"Content-Type": "application/json"}
+        if self._token:
+            if not (self._token.isascii() and self._token.isprintable()):
+                raise click.UsageError("SIDECAR_TOKEN must be one word of ASCII")
+            headers["Authorization"] = f"Bearer {self._token}"
+        try:
+            with closing(self._connection()) as connection:
+                connection.request(method, urlsplit(self.url).path + path, body, headers)
+                response = connection.getresponse()
+                return response.status, response.read(MAX_ANSWER_BYTES)
+        except (ValueError, InvalidURL):
+            raise click.UsageError(f"{self.url!r} is not a URL such as http://{DEFAULT_LISTEN}") from None
+        except (OSError, HTTPException) as error:
+            why = "it does not speak HTTP" if isinstance(error, HTTPException) else error.strerror or str(error)
+            raise NoDaemonError(
+                f"no sidecar answers at {self.url}: {why.lower()}.\n"
+                "Start one with `sidecar serve` (beside OpenClaw, `sidecar serve --openclaw`), or name it with --url."
+            ) from None
+
+    def _connection(self) -> "HTTPConnection":
+        from http.client import HTTPConnection, HTTPSConnection
+
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.port == 0:
+            raise ValueError(self.url)
+        return (HTTPSConnection if parts.scheme == "https" else HTTPConnection)(parts.netloc, timeout=TIMEOUT)

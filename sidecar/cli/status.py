@@ -1,0 +1,64 @@
+"""`sidecar status`: the daemon's state of the moment."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sidecar.cli.output import emit, json_option
+from sidecar.cli.remote import Remote, with_daemon
+
+if TYPE_CHECKING:
+    from sidecar.model.incidents import Incident
+    from sidecar.report.status import Status
+
+
+@click.command("status")
+@json_option
+@with_daemon
+def command(daemon: Remote, form: str) -> None:
+    """Show what is attached, cooling, pinned and open.
+
+    \b
+    Examples:
+      sidecar status
+      sidecar status --format json | jq .cooldowns
+      sidecar status --url http://sidecar:4319 --token-file token
+    """
+    import msgspec
+
+    from sidecar.model.incidents import Incident
+    from sidecar.report.overview import MAX_ROWS
+
+    status = daemon.status()
+    page = daemon.call("GET", "/v1/incidents", dict[str, Any], state="open", limit=MAX_ROWS)
+    if form == "json":
+        emit(msgspec.json.encode(msgspec.to_builtins(status) | {"incidents": page["incidents"]}))
+    else:
+        emit(_for_people(status, msgspec.convert(page["incidents"], list[Incident]), daemon.url))
+
+
+def _for_people(status: "Status", incidents: list["Incident"], url: str) -> str:
+    from sidecar.report.overview import WAYS_IN, Overview, Row
+    from sidecar.report.terminal import Screen
+    from sidecar.report.text import LABELS
+
+    screen, view = Screen(), Overview(status)
+    screen.say((view.verdict, "bold red" if status.open_incidents else "bold"))
+    screen.gap()
+    sections = {
+        "Problems": view.problems,
+        "Open": view.open(incidents),
+        "Cooling": view.cooling,
+        "Pinned": view.pins,
+        "Pending": view.pending,
+        "Attached": view.attached,
+        "To attach": [] if view.attached else [Row(*way) for way in WAYS_IN.items()],
+    }
+    for label, rows in sections.items():
+        style = "yellow" if label == "Problems" else "cyan"
+        screen.section(label, ([(name, style), ": ", " ".join(text.splitlines())] for name, text in rows), LABELS)
+    screen.section("Rules", [[view.rules]], LABELS)
+    screen.section("Page", [[f"{url}/"]], LABELS)
+    screen.gap()
+    screen.say((view.daemon, "dim"))
+    return screen.render()

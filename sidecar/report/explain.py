@@ -1,0 +1,145 @@
+"""One incident or one turn in full, for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import groupby
+
+from sidecar.model.base import SessionKey, to_datetime
+from sidecar.model.decisions import Done, PassedOver, Try
+from sidecar.model.durations import spell
+from sidecar.model.events import Attempt, Event, Switch, ToolCall
+from sidecar.model.incidents import Incident
+from sidecar.model.wording import capital, counted, session_name, shortened
+from sidecar.report import words
+from sidecar.report.story import Story
+from sidecar.report.terminal import Screen
+from sidecar.report.text import INDENT, LABELS, tell
+from sidecar.report.turn import MAX_TURN_EVENTS, Grounds, TurnStory
+from sidecar.report.view import Report
+from sidecar.report.words import Clock
+
+_REASONS = {
+    "primary": "the primary",
+    "override": "the session's override",
+    "fallback": "the next model of the chain",
+    "next_profile": "its next profile",
+    "retry": "a retry",
+    "probe": "a probe of a cooling route",
+    "user_switch": "the user switched to it",
+    "continue": "the turn needs another call",
+}
+_PASSED_OVER = {
+    "failed_in_turn": "it has failed in this turn",
+    "stated_wait": "the provider asked for a wait",
+    "cooling": "it is cooling down",
+}
+_SOURCES = {
+    "user": "by the user",
+    "fallback": "as a fallback",
+    "default": "back to the default",
+    "breaker": "by the sidecar",
+    "unknown": "for no stated reason",
+}
+_CLOCK = Clock()
+
+
+def incident_screen(incident: Incident, report: Report) -> Screen:
+    screen = Screen()
+    tell(screen, Story([incident]), report, every_action=True)
+    versions = ", ".join(map(str, sorted({action.rules_version for action in incident.actions})))
+    screen.gap()
+    _facts(screen, session=incident.session, runtime=incident.runtime, agent=incident.agent, turn=incident.turn)
+    _facts(screen, rules=versions and f"version {versions}")
+    _heading(screen, "Steps", incident.first_seen)
+    for step in sorted(incident.steps, key=lambda step: step.first):
+        _line(screen, words.step_words(step), step.first, step.last, incident.first_seen)
+    return screen
+
+
+def decided_turn_screen(turn: TurnStory) -> Screen:
+    screen, override = Screen(), turn.override
+    _title(screen, turn.turn, SessionKey(turn.runtime, turn.session), _ending(turn))
+    _facts(
+        screen,
+        agent=turn.agent,
+        chain=" → ".join(turn.chain),
+        override=f"{override.model} ({override.source})" if override else None,
+        rules=f"version {turn.rules_version}, fallbackPersistence: {turn.fallback_persistence}",
+    )
+    began = turn.decisions[0].time
+    _heading(screen, "Decisions", began)
+    for grounds in turn.decisions:
+        _line(screen, " ".join(_sentences(grounds)), grounds.time, grounds.time, began)
+    return screen
+
+
+def watched_turn_screen(events: Sequence[Event]) -> Screen:
+    screen = Screen()
+    for key in dict.fromkeys(event.key for event in events):  # sessions may number their turns alike
+        own = [event for event in events if event.key == key]
+        began = to_datetime(own[0].time)
+        screen.gap()
+        _title(screen, own[0].turn or "", key, f"the runtime decided, and the sidecar saw {counted(len(own), 'event')}")
+        _heading(screen, "Events", began)
+        for text, run in groupby(own, _event_words):
+            times = [to_datetime(event.time) for event in run]
+            _line(screen, f"{text} × {len(times):,}" if times[1:] else text, times[0], times[-1], began)
+    if len(events) >= MAX_TURN_EVENTS:
+        screen.say((f"These are the first {MAX_TURN_EVENTS:,} events.", "dim"))
+    return screen
+
+
+def _title(screen: Screen, turn: str, key: SessionKey, ending: str) -> None:
+    screen.say((f"Turn {shortened(turn)} in {session_name(key)}: {ending}.", "bold"))
+
+
+def _facts(screen: Screen, **facts: str | None) -> None:
+    for label, value in facts.items():
+        screen.section(capital(label), [[value]] if value else [], LABELS)
+
+
+def _heading(screen: Screen, name: str, began: datetime) -> None:
+    screen.gap()
+    screen.say((name, "bold"), (f" ({began.astimezone():%b %d}, times in {_CLOCK.zone_name(began)})", "dim"))
+
+
+def _line(screen: Screen, text: str, first: datetime, last: datetime, began: datetime) -> None:
+    until = f" until {_CLOCK.near(last, first)}" if last > first else ""
+    screen.say(text, (until, "dim"), lead=f"{INDENT}{_CLOCK.near(first, began)}  ")
+
+
+def _ending(turn: TurnStory) -> str:
+    last = turn.decisions[-1].decision
+    if isinstance(last, Try):
+        return "abandoned by the runtime" if turn.abandoned else "still running"
+    return f"answered by {last.model}" if isinstance(last, Done) else "stopped with no answer"
+
+
+def _sentences(grounds: Grounds) -> Iterator[str]:
+    decision = grounds.decision
+    if grounds.after_error:
+        yield f"Attempt {grounds.after_attempt} failed{words.why(grounds.after_error)}."
+    yield from (_passed_over(route, grounds.time) for route in grounds.passed_over)
+    if isinstance(decision, Try):
+        wait = f", after {spell(decision.wait_ms / 1000)}" if decision.wait_ms else ""
+        route = words.route(decision.model, decision.profile)
+        yield f"Attempt {decision.attempt} goes to {route}{wait}: {_REASONS[decision.reason]}."
+    elif isinstance(decision, Done):
+        yield f"{decision.model} answered."
+    else:
+        yield f"Stopped ({decision.reason.replace('_', ' ')}): {decision.message}"
+
+
+def _passed_over(route: PassedOver, time: datetime) -> str:
+    until = f" until {_CLOCK.near(route.until, time)}" if route.until else ""
+    name = words.route(route.model, route.profile)
+    return f"Passed over {name}: {_PASSED_OVER[route.why]}{words.why(route.error_class)}{until}."
+
+
+def _event_words(event: Event) -> str:
+    if isinstance(event, Attempt):
+        outcome = {"ok": "answered", "failed": "failed", "skipped": "was skipped"}[event.outcome]
+        return f"{words.route(event.model, event.profile)} {outcome}{words.why(event.error_class)}"
+    if isinstance(event, Switch):
+        return f"switched from {event.old} to {event.new}, {_SOURCES[event.source]}"
+    return f"the tool {event.name} was called" if isinstance(event, ToolCall) else f"the turn ended ({event.outcome})"

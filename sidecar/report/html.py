@@ -1,0 +1,86 @@
+"""HTML for the report file and the live page. All text is escaped, and neither needs an inline style or script."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from itertools import groupby
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from sidecar import __version__
+from sidecar.model.base import printable
+from sidecar.model.incidents import StepKind
+from sidecar.model.wording import capital
+from sidecar.report import tables, words
+from sidecar.report.lanes import Lane
+from sidecar.report.overview import WAYS_IN, Overview, RouteRecord
+from sidecar.report.story import Story
+from sidecar.report.view import Report
+
+MAX_STORIES = MAX_ROWS = 50
+
+_CELLS = 161
+
+
+class Shape(NamedTuple):
+    """A dot, or a bar if it has a width. Both in percent of the lane."""
+
+    kind: StepKind
+    x: float
+    width: float
+
+
+def render_html(report: Report, everything: bool = False) -> str:
+    style = (files("sidecar.report") / "web" / "page.css").read_text(encoding="utf-8")
+    return _render(
+        "report.html",
+        report=report,
+        stories=report.stories(None if everything else MAX_STORIES),
+        style=Markup(style),
+        style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+    )
+
+
+def render_live(view: Overview, routes: Sequence[RouteRecord], going: Report, past: Report, more_past: bool) -> str:
+    return _render("live.html", view=view, routes=view.routes(routes), going=going, past=past, more_past=more_past)
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("sidecar.report", "web"),
+        autoescape=True,
+        auto_reload=False,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(prose=_prose, capital=capital)
+    environment.globals.update(
+        words=words, tables=tables, shapes=_shapes, version=__version__, max_rows=MAX_ROWS, ways_in=WAYS_IN
+    )
+    return environment
+
+
+def _prose(text: str) -> Markup:
+    parts = re.split(r"`([^`]+)`", printable(text))
+    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
+
+
+def _shapes(lane: Lane, story: Story) -> Iterator[Shape]:
+    track, unit = list(enumerate(lane.track(story.first, story.last, _CELLS))), 100 / (_CELLS - 1)
+    for cell, run in groupby(track, key=lambda placed: placed[1]):
+        if cell and not cell.exact:
+            places = [place for place, _ in run]
+            yield Shape(cell.kind, (places[0] - 1) * unit, (len(places) + 1) * unit)
+    yield from (Shape(cell.kind, place * unit, 0) for place, cell in track if cell and cell.exact)

@@ -1,0 +1,155 @@
+"""The daemon's state in words, for `sidecar status` and the live page."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sidecar.model.base import SessionKey
+from sidecar.model.durations import spell
+from sidecar.model.incidents import Incident
+from sidecar.model.wording import counted, session_name, shortened
+from sidecar.report import words
+from sidecar.report.status import CoolingRoute, Pin, Status
+from sidecar.report.story import Story
+
+MAX_ROWS = 20
+WAYS_IN = {
+    "OpenClaw": "Start the sidecar with `sidecar serve --openclaw`.",
+    "OpenTelemetry": "Set `OTEL_EXPORTER_OTLP_ENDPOINT` to this address.",
+    "Your own runtime": "Post events to `/v1/events`, or have `/v1/turns` decide.",
+}
+
+_ORIGINS = {"hook": "hook API", "engine": "engine", "log": "log", "span": "OTLP", "gateway": "gateway"}
+
+
+class Row(NamedTuple):
+    name: str
+    text: str
+
+
+@dataclass(slots=True)
+class RouteRecord:
+    """A model's calls since the daemon started."""
+
+    model: str
+    answers: int = 0
+    failures: int = 0
+    last_call: float = 0
+    last_failed: bool = False
+
+
+class Overview:
+    def __init__(self, status: Status) -> None:
+        self.status, self._clock = status, words.Clock()
+
+    @property
+    def verdict(self) -> str:
+        status = self.status
+        counts = {
+            "open incident": status.open_incidents,
+            "cooling route": len(status.cooldowns),
+            "pinned session": len(status.pins),
+        }
+        parts = [counted(count, noun) for noun, count in counts.items() if count]
+        if parts:
+            return f"{'' if status.open_incidents else 'No open incident; '}{words.listed(parts)}."
+        return "No open incident." if status.runtimes else "No open incident, and no runtime heard from yet."
+
+    @property
+    def daemon(self) -> str:
+        status = self.status
+        mode = " Only observing: it changes nothing." if status.observing else ""
+        turns = f", {counted(status.running_turns, 'turn')} running" if status.running_turns else ""
+        up = spell((status.now - status.started).total_seconds())
+        return f"Sidecar {status.version}, up {up}{turns}. Times are {self._clock.zone_name(status.now)}.{mode}"
+
+    @property
+    def rules(self) -> str:
+        rules = self.status.rules
+        return f"Version {rules.version} is in force" + (", as a later change was refused." if rules.error else ".")
+
+    @property
+    def problems(self) -> list[Row]:
+        status = self.status
+        own = {"rules": status.rules.error, "history": status.store_error}
+        found = [Row(name, error) for name, error in own.items() if error]
+        return _cut([*found, *(row for service in status.services.items() for row in _problems(*service))])
+
+    @property
+    def attached(self) -> list[Row]:
+        rows = [Row(name, told["detail"]) for name, told in self.status.services.items() if told.get("detail")]
+        rows += [Row(name, "followed") for name, told in self.status.services.items() if told.get("found")]
+        for seen in self.status.runtimes:
+            ago = spell((self.status.now - seen.last_seen).total_seconds())
+            heard = f"{counted(seen.events, 'event')} by {_ORIGINS[seen.origin]}, the latest {ago} ago"
+            rows.append(Row(f"runtime {shortened(seen.runtime)}", heard))
+        return _cut(rows)
+
+    @property
+    def cooling(self) -> list[Row]:
+        return _cut([self._cooling(route) for route in self.status.cooldowns])
+
+    @property
+    def pins(self) -> list[Row]:
+        return _cut([self._pin(pin) for pin in self.status.pins])
+
+    @property
+    def pending(self) -> list[Row]:
+        return _cut(
+            [
+                Row(shortened(one.session), f"{one.action} {one.pinned or one.model or 'the turn'}, not yet confirmed")
+                for one in self.status.directives
+            ]
+        )
+
+    def routes(self, records: Sequence[RouteRecord]) -> list[tuple[str, Row]]:
+        """Each with its state: cooling, or how its latest call went."""
+        cooling = {route.subject for route in self.status.cooldowns}
+        rows = [("cooling", row) for row in self.cooling]
+        for one in records:
+            if one.model not in cooling and one.model.partition("/")[0] not in cooling:
+                calls = f"{counted(one.answers, 'answer')}, {counted(one.failures, 'failure')} since the start"
+                rows.append(("failing" if one.last_failed else "answering", Row(shortened(one.model), calls)))
+        return rows
+
+    def open(self, incidents: Sequence[Incident]) -> list[Row]:
+        rows = [
+            Row(one.id, f"{words.title(Story([one]))} in {session_name(one.key)}: {words.cost([one])}")
+            for one in incidents
+        ]
+        more = self.status.open_incidents - len(rows)
+        return [*rows, Row(f"{more:,} more", "`sidecar report` has them all")] if more > 0 else rows
+
+    def _cooling(self, route: CoolingRoute) -> Row:
+        name = words.route(route.subject, route.profile)
+        grounds = "as the provider asked" if route.stated else "a guess"
+        probe = "; a probe is under way" if route.probing else ""
+        why = route.error_class.replace("_", " ")
+        return Row(name, f"{why}, until {self._until(route.until)}, {grounds}{probe}")
+
+    def _pin(self, pin: Pin) -> Row:
+        end = f"until {self._until(pin.until)} at least" if pin.until else "until `sidecar unpin`"
+        back = f", then back to {shortened(pin.replaced)}" if pin.replaced else ""
+        return Row(session_name(SessionKey(pin.runtime, pin.session)), f"on {shortened(pin.model)} {end}{back}")
+
+    def _until(self, time: datetime) -> str:
+        return f"{self._clock.near(time, self.status.now)} (in {spell((time - self.status.now).total_seconds())})"
+
+
+def _problems(name: str, told: dict[str, Any]) -> Iterator[Row]:
+    if error := told.get("error") or told.get("problem"):
+        yield Row(name, error)
+    if told.get("found") is False:
+        yield Row(name, "the file is not there yet")
+    for part, problem in (told.get("problems") or {}).items():
+        if problem:
+            yield Row(f"{name} {part}", problem)
+    for part, target in (told.get("targets") or {}).items():
+        if target.get("lastError"):
+            yield Row(f"{name} {part}", target["lastError"])
+
+
+def _cut(rows: list[Row]) -> list[Row]:
+    more = Row(f"{len(rows) - MAX_ROWS:,} more", "see `sidecar status --format json`")
+    return [*rows[:MAX_ROWS], more] if rows[MAX_ROWS:] else rows

@@ -1,0 +1,82 @@
+"""The tables of a report, as cells of text that each format lays out in its own way."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sidecar.model.durations import spell
+from sidecar.model.incidents import Incident
+from sidecar.model.wording import counted
+from sidecar.report import words
+from sidecar.report.story import Story, calls_wasted, time_unanswered
+from sidecar.report.view import Report
+
+_ENDINGS = {"answered": "answered", "recovered": "recovered", "turn_ended": "turn ended", "silence": "went quiet"}
+
+
+class Table(NamedTuple):
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def parts_of(story: Story, report: Report, limit: int) -> Table | None:
+    """A story's episodes, or its incidents where they are few or all of one episode. The latest `limit` of them."""
+    if not story.incidents[1:]:
+        return None
+    parts = story.episodes
+    if len(parts) == 1 or len(story.incidents) <= limit:
+        parts = [Story([incident]) for incident in story.incidents]
+    noun = "episode" if len(parts) == len(story.episodes) else "incident"
+    clock, several_sessions = words.Clock(report.zone), bool(story.sessions[1:])
+
+    def cells(part: Story) -> dict[str, str]:
+        waited, wasted, fallback = time_unanswered(part.incidents), calls_wasted(part.incidents), part.fallback
+        return {
+            counted(len(parts), noun): clock.minute(part.first),
+            "session": words.where(part) if several_sessions else "",
+            "no answer": "" if waited is None else spell(waited),
+            "wasted": f"{wasted:,}" if wasted else "",
+            "chosen": f"{fallback.chosen:,}" if fallback else "",
+            "called": f"{fallback.called:,}" if fallback else "",
+            "end": end_of(part.incidents, report),
+            "id": part.lead.id + (f" +{len(part.incidents) - 1:,}" if part.incidents[1:] else ""),
+        }
+
+    rows = [cells(part) for part in parts[-limit:]]
+    head = [name for name in rows[0] if any(row[name] for row in rows)]
+    note = f"And {len(parts) - limit:,} earlier. `--all` shows each incident." if parts[limit:] else ""
+    return Table(head, [[row[name] for name in head] for row in rows], note)
+
+
+def episodes(report: Report, limit: int) -> Table | None:
+    """Of all faults, in the order of time. A single fault has its own table."""
+    if not report.faults[1:]:
+        return None
+    clock, earlier = words.Clock(report.zone), len(report.episodes) - limit
+    rows = [
+        (clock.minute(one.first), words.title(one), words.where(one), words.cost(one.incidents))
+        for one in report.episodes[-limit:]
+    ]
+    head = (counted(len(report.episodes), "episode"), "what", "where", "cost")
+    return Table(head, rows, f"And {earlier:,} earlier." if earlier > 0 else "")
+
+
+def shares(report: Report, limit: int) -> Table | None:
+    attempts, answers, more = report.attempts, report.answers, len(report.shares) - limit
+    if not attempts:
+        return None
+    rows = [
+        (share.model, words.share(share.attempts, attempts), words.share(share.answers, answers))
+        for share in report.shares[:limit]
+    ]
+    notes = (f"And {counted(more, 'more model')}." if more > 0 else "", words.shares_caveat(report))
+    return Table(("model", "attempts", "answers"), rows, " ".join(filter(None, notes)))
+
+
+def end_of(incidents: Sequence[Incident], report: Report) -> str:
+    if any(map(report.is_going, incidents)):
+        return "still going"
+    ends = Counter("broken" if one.state == "broken" else _ENDINGS[one.ending or "silence"] for one in incidents)
+    (end, _), *others = ends.most_common()
+    return f"mostly {end}" if others else end
