@@ -10,7 +10,7 @@ from sidecar.rules.files import MAX_NESTING, MAX_VALUES, stray_in
 from sidecar.rules.tree import KeyPath, Node, dotted
 
 _COMMENT = r"//[^\n\u2028\u2029]*+|/\*.*?\*/"
-_TOKEN = re.compile(rf"""{_COMMENT}|("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s\ufeff{{}}\[\],:/]++|\S)""", re.DOTALL)
+TOKEN = re.compile(rf"""{_COMMENT}|("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s\ufeff{{}}\[\],:/]++|\S)""", re.DOTALL)
 
 
 def decode_json5(text: str, source: str, nesting: int = MAX_NESTING) -> Any:
@@ -27,7 +27,7 @@ def decode_json5(text: str, source: str, nesting: int = MAX_NESTING) -> Any:
 
 
 def parse_json5(text: str, source: str) -> Node:
-    if not any(token[1] for token in _TOKEN.finditer(text)):
+    if not any(token[1] for token in TOKEN.finditer(text)):
         return Node({}, source)
     return Node.of(decode_json5(text, source), source, _lines(text, source))
 
@@ -37,7 +37,7 @@ def _lines(text: str, source: str) -> dict[KeyPath, int]:
     lines: dict[KeyPath, int] = {}
     path: list[str | int] = []
     line, counted, starts_entry = 1, 0, False
-    for found in _TOKEN.finditer(text):
+    for found in TOKEN.finditer(text):
         if not (token := found[1]) or token == "\ufeff":
             continue
         if token in ("}", "]"):

@@ -1,0 +1,75 @@
+"""`sidecar doctor`: whether the sidecar can do its job beside this gateway."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from sidecar.cli.openclaw import daemon_of, state_dir_argument, token_option, url_option
+from sidecar.cli.options import PATH, data_option
+from sidecar.cli.output import emit, json_option
+
+
+@click.command("doctor")
+@state_dir_argument
+@click.option(
+    "--openclaw",
+    is_flag=False,
+    flag_value="true",
+    metavar="[STATE_DIR]",
+    envvar="SIDECAR_OPENCLAW",
+    help="The same as STATE_DIR, as `serve` takes it.",
+)
+@click.option("--gateway", metavar="URL", envvar="SIDECAR_GATEWAY", help="A gateway elsewhere.")
+@click.option(
+    "--gateway-token-file",
+    type=PATH,
+    metavar="FILE",
+    envvar="SIDECAR_GATEWAY_TOKEN_FILE",
+    help="The gateway's token or password.",
+)
+@url_option
+@token_option
+@data_option
+@json_option
+def command(
+    state_dir: Path | None,
+    openclaw: str | None,
+    gateway: str | None,
+    gateway_token_file: Path | None,
+    url: str | None,
+    token_file: Path | None,
+    data: Path,
+    form: str,
+) -> None:
+    """Check the set-up beside an OpenClaw gateway, and name its version's faults with their cures.
+
+    Exits 1 if the sidecar could not do its job.
+
+    \b
+    Examples:
+      sidecar doctor
+      sidecar doctor --gateway ws://openclaw:18789 --gateway-token-file token --format json
+    """
+    import asyncio
+
+    import msgspec
+
+    from sidecar.model.base import printable
+    from sidecar.openclaw.attachment import Target
+    from sidecar.openclaw.setup.checkup import Checkup
+
+    named = str(state_dir.absolute()) if state_dir else openclaw
+    target = Target.of(named, gateway, gateway_token_file) or Target(local=True)
+    findings = asyncio.run(Checkup(target, data, lambda config: daemon_of(config, url, token_file)).run())
+    failed = list(dict.fromkeys(finding.topic for finding in findings if finding.state == "failed"))
+    if form == "json":
+        emit(msgspec.json.encode({"ok": not failed, "findings": findings}))
+    else:
+        lines = []
+        for finding in findings:
+            lines.append(f"{finding.state:8}{finding.topic:9}{printable(finding.text)}")
+            lines += [f"{'':17}cure: {printable(finding.cure)}"] if finding.cure else []
+        verdict = f"cannot do its job: see {', '.join(failed)}" if failed else "can do its job"
+        emit("\n".join([*lines, "", f"The sidecar {verdict}."]))
+    sys.exit(1 if failed else 0)

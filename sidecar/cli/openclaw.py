@@ -1,0 +1,186 @@
+"""`sidecar openclaw`: putting the plugin into a gateway, and taking it out."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sidecar.cli.options import DEFAULT_LISTEN, PATH, data_option
+
+if TYPE_CHECKING:
+    from sidecar.openclaw.chains import Json
+    from sidecar.openclaw.setup.change import Change
+    from sidecar.openclaw.setup.program import Program
+    from sidecar.openclaw.setup.running import RunningDaemon
+
+state_dir_argument = click.argument("state_dir", type=PATH, required=False)
+url_option = click.option(
+    "--url",
+    metavar="URL",
+    envvar="SIDECAR_URL",
+    help=f"Where the sidecar listens. Default: what the plugin has been told, else http://{DEFAULT_LISTEN}.",
+)
+token_option = click.option(
+    "--token-file", type=PATH, metavar="FILE", envvar="SIDECAR_TOKEN_FILE", help="The sidecar's token, if it has one."
+)
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask before making the change.")
+
+
+@click.group("openclaw")
+def command() -> None:
+    """Install or remove the OpenClaw plugin.
+
+    \b
+    Examples:
+      sidecar openclaw install
+      sidecar openclaw install /srv/openclaw --url http://sidecar:4319 --token-file /run/secrets/sidecar --yes
+      sidecar openclaw uninstall
+    """
+
+
+@command.command()
+@state_dir_argument
+@url_option
+@token_option
+@click.option("--openclaw-version", metavar="VERSION", help="Such as 2026.9.6, where it cannot be found out.")
+@data_option
+@_yes_option
+def install(
+    state_dir: Path | None,
+    url: str | None,
+    token_file: Path | None,
+    openclaw_version: str | None,
+    data: Path,
+    yes: bool,
+) -> None:
+    """Copy the plugin into OpenClaw's state folder, and switch it on in openclaw.json.
+
+    The change is shown first. The config is backed up, and keeps its comments. Run it again after an upgrade.
+    """
+    import asyncio
+    import re
+
+    from sidecar.openclaw.config import find
+    from sidecar.openclaw.setup.change import Change
+    from sidecar.openclaw.setup.program import Program
+    from sidecar.openclaw.setup.release import Release, find_release
+    from sidecar.openclaw.versions import traits_of
+
+    if openclaw_version and not re.match(r"v?\d{4}\.\d+\.\d+", openclaw_version):
+        raise click.BadParameter("write it in full, such as 2026.9.6", param_hint="--openclaw-version")
+    installation = find(state_dir)
+    settings = {"url": _url_of(installation.config, url)}
+    if token_file:  # not read here: the path is the gateway's, which may be in a container
+        settings["tokenFile"] = str(token_file.absolute())
+    program = Program.on_path()
+    release = (
+        Release(openclaw_version.removeprefix("v"), "--openclaw-version")
+        if openclaw_version
+        else asyncio.run(find_release(installation, program, data))
+    )
+    change = Change(installation)
+    change.install(settings, guards_hooks=traits_of(release.version).guards_hooks if release else None)
+    if release:
+        _say(f"OpenClaw {release.version}, going by {release.told_by}.")
+    if token_file and not token_file.is_file():
+        _say(f"There is no {token_file} here. The gateway must be able to read it.")
+    if change.steps:
+        _confirm(change, yes)
+        _apply(change, program if program and release and program.version == release.version else None)
+        _say("Installed. Restart the gateway, unless it does so itself; then check with `sidecar doctor`.")
+    else:
+        _say(f"The plugin is installed and up to date in {installation.state_dir}. Nothing was changed.")
+    if not release:
+        _say(
+            "OpenClaw's version could not be found out, and those after 2026.3.28 need one more key. Run this again "
+            "with the gateway running, or with --openclaw-version."
+        )
+
+
+@command.command()
+@state_dir_argument
+@url_option
+@token_option
+@data_option
+@_yes_option
+def uninstall(state_dir: Path | None, url: str | None, token_file: Path | None, data: Path, yes: bool) -> None:
+    """Give every pinned session its own model back, and take the plugin out.
+
+    Exits 1 if a session is still pinned.
+    """
+    import asyncio
+
+    from sidecar.openclaw.config import find
+    from sidecar.openclaw.setup.change import Change
+    from sidecar.openclaw.setup.returning import return_leases
+
+    installation = find(state_dir)
+    change = Change(installation)
+    change.uninstall()
+    daemon = daemon_of(installation.config, url, token_file)
+    if change.steps:
+        _confirm(change, yes)
+    # The leases go first, as a gateway may restart when its config changes.
+    pinned = asyncio.run(return_leases(daemon, installation, data, _say))
+    if change.steps:
+        _apply(change, None, validate=False)
+        _say("Uninstalled. Restart the gateway, unless it does so itself.")
+    else:
+        _say(f"The plugin is not installed in {installation.state_dir}.")
+    if pinned:
+        _say(f"Still pinned: {', '.join(pinned)}. Run this again when the gateway is up and they are idle.")
+        sys.exit(1)
+
+
+def daemon_of(config: "Json", url: str | None, token_file: Path | None) -> "RunningDaemon":
+    """The plugin's token goes only to the plugin's URL."""
+    from sidecar.openclaw.chains import section
+    from sidecar.openclaw.setup.change import entry_of
+    from sidecar.openclaw.setup.running import RunningDaemon
+    from sidecar.server.options import read_token
+
+    url, plugins_token = _url_of(config, url), section(entry_of(config), "config").get("tokenFile")
+    if not token_file and isinstance(plugins_token, str) and url == _url_of(config, None):
+        token_file = Path(plugins_token) if Path(plugins_token).is_file() else None
+    return RunningDaemon(url, read_token(token_file))
+
+
+def _url_of(config: "Json", given: str | None) -> str:
+    from sidecar.openclaw.chains import section
+    from sidecar.openclaw.setup.change import entry_of
+    from sidecar.openclaw.setup.running import daemon_url
+
+    return daemon_url(given or str(section(entry_of(config), "config").get("url") or DEFAULT_LISTEN))
+
+
+def _confirm(change: "Change", yes: bool) -> None:
+    _say(f"Changes to {change.file} and the files beside it:")
+    for step in change.steps:
+        _say(f"  {step}")
+    try:
+        agreed = yes or click.confirm("Go ahead?")
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise click.ClickException("Nothing was changed. Answer y, or pass --yes.")
+
+
+def _apply(change: "Change", validator: "Program | None", *, validate: bool = True) -> None:
+    from sidecar.model.base import InputError
+
+    try:
+        backup = change.apply(validator)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or change.file}: {error.strerror}") from error
+    if backup and validate:
+        unchecked = "No `openclaw` of this version is on PATH, so its validator has not seen the result."
+        _say("OpenClaw's validator accepts the result." if validator else unchecked)
+    if backup:
+        _say(f"The config as it was is in {backup}.")
+
+
+def _say(text: str) -> None:
+    from sidecar.model.base import printable
+
+    click.echo(printable(text))

@@ -1,0 +1,89 @@
+"""Gives every pinned session of the gateway its own model back, through the daemon or in its place."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import filelock
+
+from sidecar.model.base import DEFAULT_RUNTIME, InputError, SessionKey
+from sidecar.model.incidents import Lease
+from sidecar.model.routes import Override
+from sidecar.model.table import Table
+from sidecar.openclaw.config import Installation
+from sidecar.openclaw.gateway import GatewayError
+from sidecar.openclaw.sessions import Sessions
+from sidecar.openclaw.setup.running import NoDaemonError, RunningDaemon, visit
+from sidecar.store.database import Database
+from sidecar.store.schema import FILE_NAME
+from sidecar.store.state import StateKeeper
+
+WAIT_FOR_IDLE = 30.0
+_POLL = 0.25
+
+
+async def return_leases(
+    daemon: RunningDaemon, installation: Installation, data: Path, say: Callable[[str], None]
+) -> list[str]:
+    """Gives the sessions that are still pinned."""
+    try:
+        return await _through_daemon(daemon, say)
+    except NoDaemonError:
+        return await _from_data(installation, data, say) if (data / FILE_NAME).is_file() else []
+
+
+async def _through_daemon(daemon: RunningDaemon, say: Callable[[str], None]) -> list[str]:
+    asked: list[str] = []
+    deadline = time.monotonic() + WAIT_FOR_IDLE
+    while True:  # the daemon lists only its newest pins, and returns each once its session is idle
+        pins = (await daemon.status())["pins"]
+        pinned = [pin["session"] for pin in pins if _is_the_gateways(pin["runtime"], pin["session"])]
+        for session in (session for session in pinned if session not in asked):
+            await daemon.call("DELETE", f"/v1/sessions/{quote(session, safe='')}/pin", missing_ok=True)
+            asked.append(session)
+            deadline = time.monotonic() + WAIT_FOR_IDLE
+        if not pinned or time.monotonic() > deadline:
+            break
+        await asyncio.sleep(_POLL)
+    for session in (session for session in asked if session not in pinned):
+        say(f"Unpinned {session}.")
+    return pinned
+
+
+async def _from_data(installation: Installation, data: Path, say: Callable[[str], None]) -> list[str]:
+    try:
+        lock = filelock.FileLock(data / "lock", mode=0o600).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"a sidecar is using {data}: name its address with --url") from error
+    with lock, closing(Database(data / FILE_NAME)) as database:
+        state, leases = StateKeeper(database), Table(SessionKey, Lease)
+        state.keep("leases", leases)
+        held = {key: lease for key, lease in leases.rows.items() if _is_the_gateways(*key)}
+        if not held:
+            return []
+        try:
+            async with visit(installation.address(), data) as gateway:
+                sessions = Sessions(gateway, installation.state_dir, read_only=False)
+                for key, lease in held.items():
+                    if row := await sessions.row(lease.session):
+                        await sessions.set_model(row, lease.replaced, partial(_still_holds, lease))
+                    leases.drop(key)
+                    state.save()
+                    database.commit()
+                    say(f"Unpinned {lease.session}.")
+        except GatewayError as error:
+            say(f"The gateway at {installation.url} could not be asked: {error}.")
+        return [key.session for key in held if key in leases.rows]
+
+
+def _still_holds(lease: Lease, override: Override | None) -> bool:
+    return override is None or override.model == lease.model
+
+
+def _is_the_gateways(runtime: str, session: str) -> bool:
+    """An app that uses the hook API may share the runtime's name."""
+    return runtime == DEFAULT_RUNTIME and (session.startswith("agent:") or session == "global")
