@@ -14,7 +14,6 @@ from sidecar.openclaw import config, tailing, turns
 from sidecar.openclaw.activity import Activity
 from sidecar.openclaw.actuator import Actuator
 from sidecar.openclaw.chains import Json, chains_of, section, spell_chains
-from sidecar.openclaw.device import Device
 from sidecar.openclaw.gateway import Address, Gateway, GatewayError, RefusedError, connect, websocket_url
 from sidecar.openclaw.link import Link, Plugin
 from sidecar.openclaw.logfeed import LogFeed
@@ -60,6 +59,8 @@ class Attachment:
     def __init__(
         self, hub: Hub, feed: LogFeed, target: Target, data: Path, lay_under: Callable[[Json], object]
     ) -> None:
+        from sidecar.openclaw.device import Device  # its library costs 9 MB, which a daemon with no gateway is spared
+
         self.link: Link | None = None  # while connected
         self.plugin: Plugin | None = None
         self._said = "not attached to a gateway yet"

@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 import msgspec
@@ -15,7 +15,9 @@ from yarl import URL
 
 from sidecar import __version__
 from sidecar.model.base import InputError, printable
-from sidecar.openclaw.device import Device
+
+if TYPE_CHECKING:
+    from sidecar.openclaw.device import Device
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +123,7 @@ class Gateway:
                 f"the connection was lost during {what}" if lost else f"no answer to {what} in {timeout:g} s"
             )
 
-    async def _greet(self, address: Address, device: Device, scopes: Sequence[str], timeout: float) -> None:
+    async def _greet(self, address: Address, device: "Device", scopes: Sequence[str], timeout: float) -> None:
         await self._wait_for(self._challenge, "the handshake", timeout)
         secrets = {"token": address.token, "password": address.password}
         request = {
@@ -168,7 +170,7 @@ class Gateway:
 @contextlib.asynccontextmanager
 async def connect(
     address: Address,
-    device: Device,
+    device: "Device",
     *,
     scopes: Sequence[str] = (READ, WRITE, ADMIN),
     on_event: EventHandler | None = None,

@@ -1,178 +1,168 @@
 """The failover loop of the real OpenClaw 2026.3.28. A cooling primary makes the fast spin, a 429 the slow loop."""
 
-import json
-import subprocess
-import sys
-
 import pytest
 
-from tests.e2e.rig import Lab, until
-from tests.e2e.rig.chat import MAIN
-from tests.e2e.rig.providers import Slow
+from tests.e2e.rig import V3_28, SharedGateway, until
+from tests.e2e.rig.providers import Slow, Tool
 
 pytestmark = pytest.mark.gateway
 quick = pytest.mark.quick
-
-OTHER = "agent:main:other"
-
-
-def results(incident):
-    return [(action["action"], action.get("model"), action["result"]) for action in incident["actions"]]
+gateway = SharedGateway(V3_28)
 
 
-@quick
-async def test_it_loops_until_the_sidecar_comes_and_the_report_says_so(tmp_path):
-    async with Lab(tmp_path, {"a": 429, "b": "ok"}, cooling=["a"]) as lab:
-        await lab.start_gateway()
-        turn = await lab.chat.send()
-        await until(lambda: lab.pull_backs() > 100, "the spin")
-        assert lab.providers.calls == []
-
-        sidecar = await lab.sidecar().start()
-        assert await lab.chat.answer(turn) == "answer from b"
-        incident = await sidecar.closed()
-        assert (incident["kind"], incident["session"], incident["state"]) == ("ping_pong", MAIN, "broken")
-        assert results(incident) == [("pin", "b/b-model", "done")]
-        assert await lab.at_rest(4)
-        assert lab.chat.finals(turn) == ["answer from b"]
-        report = [sys.executable, "-m", "sidecar", "report", "--data", sidecar.data]
-        text = subprocess.run(report, capture_output=True, text=True, check=True).stdout
-        assert all(word in text for word in (MAIN, "a/a-model", "b/b-model", "pin"))
+async def broken_by_pins(agent, *models):
+    incident = await agent.closed()
+    pins = [result for result in agent.results(incident) if result[0] != "unpin"]
+    assert (incident["state"], pins) == ("broken", [("pin", model, "done") for model in models])
+    assert await agent.at_rest(5)
+    assert len(await agent.incidents()) == 1
 
 
-async def test_without_the_sidecar_the_slow_loop_never_calls_the_fallback(tmp_path):
-    async with Lab(tmp_path, {"a": 429, "b": "ok"}) as lab:
-        await lab.start_gateway()
-        turn = await lab.chat.send()
-        await until(lambda: lab.pull_backs() >= 3, "three rounds", 240)
-        assert (lab.providers.called("b"), lab.chat.finals(turn)) == ([], [])
+@pytest.mark.parametrize("status", [pytest.param(429, marks=quick), 529, 401])
+@gateway.case()
+async def test_the_slow_loop_ends_with_one_answer_in_the_chat(agent, status):
+    agent.set(a=status)
+    turn = await agent.send()
+    await until(lambda: agent.finals(turn), "the answer", 300)
+    await broken_by_pins(agent, "b")
+    assert (agent.finals(turn), len(agent.called("b"))) == (["b"], 1)
 
 
 @quick
-async def test_two_slow_loops_end_with_one_answer_each_in_chat_and_in_telegram(tmp_path):
-    async with Lab(tmp_path, {"a": 429, "b": "ok"}, with_telegram=True) as lab:
-        sidecar = await lab.sidecar().start(attached=False)
-        await lab.start_gateway()
-        await sidecar.attached()
-        lab.telegram.say("hello")
-        turn = await lab.chat.send(session=OTHER)
-        await lab.chat.answer(turn, 180)
-        await until(lambda: lab.telegram.screen, "a message in Telegram")
-        for session in MAIN, OTHER:
-            incident = await sidecar.closed(session)
-            assert (incident["state"], results(incident)) == ("broken", [("pin", "b/b-model", "done")])
-        assert await lab.at_rest(5)
-        assert lab.telegram.screen == lab.chat.finals(turn) == ["answer from b"]
-        assert len(lab.providers.called("b")) == len(await sidecar.incidents()) == 2
+@gateway.case()
+async def test_the_slow_loop_ends_with_one_answer_in_telegram(agent):
+    agent.set(a=429)
+    agent.say_in_telegram()
+    await until(agent.screen, "a message in Telegram", 300)
+    await broken_by_pins(agent, "b")
+    assert (agent.screen(), len(agent.called("b"))) == (["b"], 1)
+
+
+@gateway.case(chain="abc", cooling="a")
+async def test_the_spin_ends_with_one_answer_in_telegram_from_the_first_fallback(agent):
+    agent.set(b=Slow(2))
+    agent.say_in_telegram()
+    await until(agent.screen, "a message in Telegram", 300)
+    await broken_by_pins(agent, "b")
+    assert (agent.screen(), agent.called("ac")) == (["b"], [])
 
 
 @pytest.mark.parametrize("status", [pytest.param(401, marks=quick), 429])
-async def test_a_failing_first_fallback_gives_way_to_the_second(tmp_path, status):
-    async with Lab(tmp_path, {"a": 429, "b": status, "c": "ok"}, cooling=["a"]) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar().start()
-        turn = await lab.chat.send()
-        assert await lab.chat.answer(turn, 180) == "answer from c"
-        incident = await sidecar.closed()
-        assert results(incident) == [("pin", "b/b-model", "done"), ("pin", "c/c-model", "done")]
-        assert await lab.at_rest(4)
-        assert (incident["state"], lab.chat.finals(turn)) == ("broken", ["answer from c"])
+@gateway.case(chain="abc", cooling="a")
+async def test_a_failing_first_fallback_gives_way_to_the_second(agent, status):
+    agent.set(b=status)
+    turn = await agent.send()
+    await until(lambda: agent.finals(turn), "the answer", 300)
+    await broken_by_pins(agent, "b", "c")
+    assert agent.finals(turn) == ["c"]
 
 
-async def test_a_healthy_first_fallback_is_the_only_one_pinned(tmp_path):
-    async with Lab(tmp_path, {"a": 429, "b": Slow(2), "c": "ok"}, cooling=["a"]) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar().start()
-        assert await lab.chat.ask() == "answer from b"
-        incident = await sidecar.closed()
-        assert (incident["state"], results(incident)) == ("broken", [("pin", "b/b-model", "done")])
-
-
-@pytest.mark.parametrize(
-    ("status", "channel"), [pytest.param(401, "chat", marks=quick), (401, "telegram"), (429, "chat"), (429, "telegram")]
-)
-async def test_when_every_model_fails_the_turn_is_stopped(tmp_path, status, channel):
-    async with Lab(tmp_path, {"a": 429, "b": status, "c": status}, cooling=["a"], with_telegram=True) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar().start()
-        if channel == "chat":
-            turn = await lab.chat.send()
-        else:
-            lab.telegram.say("hello")
-        stop = await sidecar.settled("stop", seconds=300)
-        assert stop["result"] == "done", stop
-        assert await lab.at_rest()
-        assert len(lab.chat.finals(turn) if channel == "chat" else lab.telegram.screen) == 1
-        assert (await sidecar.closed())["state"] == "broken"
-
-        lab.providers.modes.update(a="ok", b="ok", c="ok")
-        assert (await lab.chat.ask()).startswith("answer from")
+async def stopped_with_one_message(agent, messages):
+    await until(messages, "a message", 400)
+    incident = await agent.closed()
+    assert incident["state"] in ("broken", "ended")
+    assert "pending" not in [result for action, _, result in agent.results(incident) if action != "unpin"]
+    assert await agent.at_rest()
+    [message] = messages()
+    assert message not in "abc"
 
 
 @quick
-async def test_a_healthy_run_and_a_users_model_command_are_left_alone(tmp_path):
-    async with Lab(tmp_path, {"a": ["ok", Slow(60)], "b": "ok"}) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar().start()
-        assert await lab.chat.ask() == "answer from a"
-        assert await lab.chat.override() is None
+@gateway.case(chain="abc", cooling="a", main=True)
+async def test_when_the_whole_default_chain_fails_the_turn_is_stopped(agent):
+    agent.set(b=401, c=401)
+    turn = await agent.send()
+    assert (await agent.settled("stop"))["result"] == "done"
+    await stopped_with_one_message(agent, lambda: agent.finals(turn))
 
-        await lab.chat.send()
-        await until(lambda: len(lab.providers.called("a")) == 2, "a slow call")
-        await lab.chat.send("/model b/b-model")
-        await until(lambda: lab.providers.called("b"), "the user's model to be called")
-        assert await lab.at_rest(5)
-        assert (await sidecar.incidents(), await lab.chat.override()) == ([], "b/b-model")
+
+@gateway.case()
+async def test_when_every_model_is_rate_limited_the_turn_ends_and_the_next_is_answered(agent):
+    agent.set(a=429, b=429)
+    turn = await agent.send()
+    await stopped_with_one_message(agent, lambda: agent.finals(turn))
+    agent.set(a="ok", b="ok")
+    assert await agent.ask() in ("a", "b")
+
+
+@gateway.case(chain="abc", cooling="a")
+async def test_when_every_model_fails_telegram_is_told_once(agent):
+    agent.set(b=401, c=401)
+    agent.say_in_telegram()
+    await stopped_with_one_message(agent, agent.screen)
+
+
+@gateway.case(cooling="a", rules={"detectors": {"pingPong": {"action": "stop"}}})
+async def test_a_stop_ends_the_spin_that_an_abort_does_not(agent):
+    await agent.send()
+    assert (await agent.settled("stop"))["result"] == "done"
+    assert await agent.at_rest()
+    await agent.lab.chat.comes_to(None, agent.session)
 
 
 @quick
-async def test_observe_reports_the_loop_and_changes_nothing(tmp_path):
-    async with Lab(tmp_path, {"a": 429, "b": "ok"}, cooling=["a"]) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar("--observe").start()
-        await lab.chat.send()
-        assert (await sidecar.settled("pin"))["result"] == "would_have"
-        seen = lab.pull_backs()
-        await until(lambda: lab.pull_backs() > seen + 100, "the spin to go on")
-        assert (lab.providers.calls, await lab.chat.override()) == ([], None)
-        assert "only watching" in sidecar.log
+@gateway.case()
+async def test_a_healthy_run_and_a_users_model_command_are_left_alone(agent):
+    agent.set(a=["ok", Slow(200)])
+    assert (await agent.ask(), await agent.override()) == ("a", None)
+
+    await agent.send()
+    await until(lambda: len(agent.called("a")) == 2, "a slow call")
+    await agent.send(f"/model {agent.model('b')}")
+    await until(lambda: agent.called("b"), "the user's model to be called")
+    assert await agent.at_rest(5)
+    assert (await agent.incidents(), await agent.override()) == ([], "b")
 
 
-@quick
-async def test_a_remote_gateway_is_rescued_again_after_its_restart(tmp_path):
-    async with Lab(tmp_path, {"a": 429, "b": "ok"}, cooling=["a"]) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar(remote=True).start()
-        assert await lab.chat.ask() == "answer from b"
-        await lab.stop_gateway()
-        await lab.start_gateway()
-        await sidecar.attached()
-        assert await lab.chat.ask(session=OTHER) == "answer from b"
-        assert {incident["session"] for incident in await sidecar.incidents()} == {MAIN, OTHER}
-        assert "log from the gateway" in sidecar.log
+@gateway.case()
+async def test_a_failure_that_a_retry_mends_is_left_alone(agent):
+    agent.set(a=[429, 429, 429, "ok"])
+    await agent.send()
+    await until(lambda: len(agent.called("a")) == 4, "the retry")
+    assert await agent.at_rest()
+    assert (await agent.incidents(), await agent.override(), agent.called("b")) == ([], None, [])
 
 
-async def test_another_agents_chain_is_followed_as_the_config_changes(tmp_path):
-    def add_agent(config):
-        config["agents"]["list"] = [{"id": "main"}, {"id": "ops", "model": {"fallbacks": ["b/b-model"]}}]
-
-    async with Lab(tmp_path, {"a": 429, "b": "ok", "c": "ok"}, cooling=["a"], edit=add_agent) as lab:
-        await lab.start_gateway()
-        sidecar = await lab.sidecar().start()
-        config = json.loads(lab.config_path.read_text())
-        config["agents"]["list"][1]["model"]["fallbacks"] = ["c/c-model"]
-        lab.config_path.write_text(json.dumps(config))
-        await until(lambda: "ops the default primary -> c/c-model" in sidecar.log, "the sidecar to reload")
-        await until(lambda: "[reload]" in lab.gateway.log, "the gateway to reload")
-        assert await lab.chat.ask(session="agent:ops:main") == "answer from c"
-        assert results(await sidecar.closed()) == [("pin", "c/c-model", "done")]
+@gateway.case()
+async def test_a_turn_that_loops_after_a_tool_is_finished_by_the_fallback(agent):
+    look = Tool("session_status", {})
+    agent.set(a=[look, 401], b=[look, "ok"])
+    turn = await agent.send()
+    await until(lambda: agent.finals(turn), "the answer", 300)
+    await broken_by_pins(agent, "b")
+    assert agent.finals(turn) == ["b"]
+    assert agent.called("b")[-1].messages[-1]["role"] == "tool"
 
 
-async def test_a_wrong_token_is_named_with_its_cure(tmp_path):
-    async with Lab(tmp_path, {"a": "ok"}) as lab:
-        await lab.start_gateway()
-        (tmp_path / "token").write_text("wrong")
-        sidecar = await lab.sidecar("--gateway-token-file", tmp_path / "token").start(attached=False)
-        await until(lambda: "refuses the sidecar" in sidecar.log, "the refusal")
-        assert "--gateway-token-file" in sidecar.log
-        assert "attached to" not in sidecar.log
+@pytest.mark.parametrize("spare", ["ok", 401])
+@gateway.case(two_keys="a")
+async def test_a_provider_with_two_profiles_has_its_turn_answered(agent, spare):
+    agent.set(a=spare)
+    agent.set_first_key("a", 401)
+    turn = await agent.send()
+    await until(lambda: agent.finals(turn), "the answer", 300)
+    assert await agent.at_rest()
+    assert agent.finals(turn) in ([["a"], ["b"]] if spare == "ok" else [["b"]])
+
+
+@gateway.case(cooling="a", config=lambda agent: {"heartbeat": {"every": "1m", "target": "none"}})
+async def test_a_heartbeat_that_spins_is_answered(agent):
+    await until(lambda: agent.called("b"), "the fallback to be called", 300)
+    assert agent.results(await agent.closed())[0] == ("pin", "b", "done")
+
+
+@gateway.case(config=lambda agent: {"heartbeat": {"every": "20s", "target": "none", "model": agent.model("b")}})
+async def test_a_heartbeat_with_a_model_of_its_own_is_no_loop(agent):
+    await until(lambda: len(agent.called()) >= 3, "three heartbeats", 400)
+    assert await agent.incidents() == []
+
+
+@gateway.case()
+async def test_a_cron_job_whose_fallback_is_refused_is_reported(agent):
+    job = await agent.add_job()
+    assert await agent.run_job(job) == "a"
+    agent.set(a=401)
+    assert "Live session model switch" in await agent.run_job(job)
+    await until(agent.incidents, "the report")
+    assert await agent.at_rest()
+    assert await agent.run_job(job) == "b"

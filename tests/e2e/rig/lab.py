@@ -37,9 +37,12 @@ class Lab:
 
     `modes` gives the chain in order, with each provider's first mode. The providers in `cooling` begin with their
     profile in a long cooldown, which on 2026.3.28 makes the fast spin. `edit` may change the config, a dict.
+    Those in `two_keys` have a second profile, whose key is `spare-<provider>`.
     """
 
-    def __init__(self, folder, modes, version=install.V3_28, *, cooling=(), with_telegram=False, edit=None):
+    def __init__(
+        self, folder, modes, version=install.V3_28, *, cooling=(), two_keys=(), with_telegram=False, edit=None
+    ):
         self.folder, self.version = Path(folder), version
         self.state = self.folder / "home/.openclaw"
         self.config_path = self.state / "openclaw.json"
@@ -48,6 +51,7 @@ class Lab:
         self.url, self.mock_url = f"ws://127.0.0.1:{self.port}", f"http://127.0.0.1:{self._mock_port}"
         self.chat = Chat(Address(self.url, TOKEN))
         self._cooling, self._with_telegram, self._edit = cooling, with_telegram, edit
+        self._two_keys = two_keys
         self._cleanup = contextlib.AsyncExitStack()
 
     async def __aenter__(self):
@@ -116,7 +120,7 @@ class Lab:
             self._edit(config)
         self.state.mkdir(parents=True, exist_ok=True)
         self.config_path.write_text(json.dumps(config, indent=2))
-        if self.version == install.V3_28:
+        if self.version == install.V3_28 or self._two_keys:
             for agent in {"main", *(agent["id"] for agent in config["agents"].get("list", ()))}:
                 path = self.state / f"agents/{agent}/agent/auth-profiles.json"
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -128,8 +132,9 @@ class Lab:
         return {
             "version": 1,
             "profiles": {
-                f"{name}:default": {"type": "api_key", "provider": name, "key": f"key-{name}"}
+                f"{name}:{profile}": {"type": "api_key", "provider": name, "key": f"{key}-{name}"}
                 for name in self.providers.modes
+                for profile, key in [("default", "key"), ("spare", "spare")][: 1 + (name in self._two_keys)]
             },
             "usageStats": {f"{name}:default": {**cooldown, "errorCount": 3} for name in self._cooling},
         }
@@ -165,6 +170,8 @@ class Lab:
             config["plugins"]["allow"] = ["telegram"]
         else:
             config["models"]["pricing" if self.version == install.V4_29 else "catalogRefresh"] = {"enabled": False}
+        if self._two_keys:
+            config["auth"] = {"order": {name: [f"{name}:default", f"{name}:spare"] for name in self._two_keys}}
         if self._with_telegram:
             channel = {"botToken": telegram.BOT_TOKEN, "apiRoot": self.mock_url, "dmPolicy": "allowlist"}
             config["channels"] = {"telegram": {**channel, "enabled": True, "allowFrom": [str(telegram.PERSON["id"])]}}

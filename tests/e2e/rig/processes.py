@@ -88,14 +88,14 @@ class Sidecar(Process):
         incidents = (await self.get("/v1/incidents"))["incidents"]
         return [incident for incident in incidents if session in (None, incident["session"])]
 
-    async def settled(self, action, session=None, seconds=180):
+    async def settled(self, action, session=None, seconds=300):
         """The latest action of this kind that is no longer pending."""
 
         async def find():
             actions = [one for incident in await self.incidents(session) for one in reversed(incident["actions"])]
             return next((one for one in actions if one["action"] == action and one["result"] != "pending"), None)
 
-        return await until(find, f"the result of a {action}", seconds)
+        return await until(find, f"the result of a {action}", seconds, every=0.5)
 
     async def closed(self, session=None):
         """The session's newest incident, once it is no longer open."""
@@ -103,7 +103,7 @@ class Sidecar(Process):
         async def find():
             return next((one for one in (await self.incidents(session))[:1] if one["state"] != "open"), None)
 
-        return await until(find, "an incident to close")
+        return await until(find, "an incident to close", every=0.5)
 
     async def _ready(self):
         self.assert_running()

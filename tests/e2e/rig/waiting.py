@@ -3,7 +3,7 @@ import inspect
 import time
 
 
-async def until(check, what, seconds=90, every=0.1):
+async def until(check, what, seconds=180, every=0.1):
     """The first true result of `check`, which may be async. The limit is for a hang, not a measure of speed."""
     deadline = time.monotonic() + seconds
     while True:

@@ -1,0 +1,104 @@
+"""Runs many tests at once on one gateway and one sidecar, since most of their time is the gateway's own waiting."""
+
+import asyncio
+import inspect
+import json
+from dataclasses import dataclass
+
+from tests.e2e.rig.agent import Agent
+from tests.e2e.rig.install import V3_28, V9_6
+from tests.e2e.rig.lab import Lab
+
+
+@dataclass(frozen=True)
+class _Case:
+    body: object
+    chain: str = "ab"
+    cooling: str = ""
+    two_keys: str = ""
+    main: bool = False  # the agent `main`, with the default chain
+    config: object = None  # gives more keys for the agent's entry in openclaw.json
+    rules: dict | None = None  # more keys for its entry in the sidecar's rules
+
+
+class SharedGateway:
+    """The first of its tests that pytest calls runs all that are selected. Each then reports its own outcome."""
+
+    def __init__(self, version, rules=None, remote=False):
+        self._version, self._rules, self._remote = version, rules or {}, remote
+        self._cases = {}
+        self._outcomes = {}
+
+    def case(self, **settings):
+        """Makes a test of an async function that takes an Agent, and any parameters."""
+
+        def register(body):
+            def test(request, tmp_path_factory, **_):
+                if request.node not in self._outcomes:
+                    items = [item for item in request.session.items if getattr(item, "function", None) in self._cases]
+                    self._outcomes = dict.fromkeys(items, AssertionError("the shared gateway did not start"))
+                    self._outcomes |= asyncio.run(self._run(items, tmp_path_factory.mktemp(self._version + "-")))
+                if error := self._outcomes[request.node]:
+                    raise error
+
+            names = ["request", "tmp_path_factory", *list(inspect.signature(body).parameters)[1:]]
+            test.__signature__ = inspect.Signature(
+                [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+            )
+            self._cases[test] = _Case(body, **settings)
+            return test
+
+        return register
+
+    async def _run(self, items, folder):
+        cases = [self._cases[item.function] for item in items]
+        cast = {Agent(number, "main" if case.main else f"agent{number}"): case for number, case in enumerate(cases)}
+        (folder / "agents.json").write_text(
+            json.dumps({agent.number: item.name for agent, item in zip(cast, items, strict=True)}, indent=2)
+        )
+
+        def providers(setting):
+            return [agent.provider(letter) for agent, case in cast.items() for letter in getattr(case, setting)]
+
+        async with Lab(
+            folder,
+            dict.fromkeys(providers("chain"), "ok"),
+            self._version,
+            cooling=providers("cooling"),
+            two_keys=providers("two_keys"),
+            with_telegram=self._version == V3_28,
+            edit=lambda config: self._add_agents(config, cast),
+        ) as lab:
+            own_rules = [{"id": agent.name, **case.rules} for agent, case in cast.items() if case.rules]
+            sidecar = lab.sidecar(rules={**self._rules, "agents": {"list": own_rules}}, remote=self._remote)
+            await sidecar.start(attached=False)
+            await lab.start_gateway()
+            await sidecar.attached()
+            for agent in cast:
+                agent.lab, agent.sidecar = lab, sidecar
+            runs = [
+                case.body(agent, **(item.callspec.params if hasattr(item, "callspec") else {}))
+                for (agent, case), item in zip(cast.items(), items, strict=True)
+            ]
+            return dict(zip(items, await asyncio.gather(*runs, return_exceptions=True), strict=True))
+
+    def _add_agents(self, config, cast):
+        defaults, entries = config["agents"]["defaults"], {"main": {"default": True}}
+        defaults.update(maxConcurrent=2 * len(cast), model={"primary": defaults["model"]["primary"]})
+        heartbeat = defaults.pop("heartbeat")
+        for agent, case in cast.items():
+            primary, *fallbacks = map(agent.model, case.chain)
+            entry = entries.setdefault(agent.name, {})
+            (defaults if case.main else entry)["model"] = {"primary": primary, "fallbacks": fallbacks}
+            entry.update({"heartbeat": heartbeat, **(case.config(agent) if case.config else {})})
+        if self._version == V9_6:
+            config["agents"]["entries"] = entries
+        else:
+            config["agents"]["list"] = [{"id": name, **entry} for name, entry in entries.items()]
+            config["cron"] = {"maxConcurrentRuns": len(cast)}
+        if self._version == V3_28:
+            peers = {agent.name: {"kind": "direct", "id": str(agent.person)} for agent in cast}
+            config["channels"]["telegram"]["allowFrom"] = [peer["id"] for peer in peers.values()]
+            config["bindings"] = [
+                {"agentId": name, "match": {"channel": "telegram", "peer": peer}} for name, peer in peers.items()
+            ]

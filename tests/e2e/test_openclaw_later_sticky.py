@@ -1,0 +1,94 @@
+"""The fallback that sticks, on the real OpenClaw 2026.4.29 without the plugin."""
+
+import asyncio
+
+import pytest
+
+from tests.e2e.rig import V4_29, SharedGateway, until
+from tests.e2e.rig.providers import Tool
+from tests.e2e.rig.races import choose_while_a_pin_is_cleared
+
+pytestmark = pytest.mark.gateway
+gateway = SharedGateway(V4_29, rules={"detectors": {"stickyFallback": {"lasting": "1s"}}})
+
+TURN = {"model": {"fallbackPersistence": "turn"}}
+
+
+async def blip(agent, failure=401):
+    """One turn that the primary fails."""
+    agent.set(a=failure)
+    assert await agent.ask() == "b"
+    agent.set(a="ok")
+
+
+@pytest.mark.parametrize("failure", [429, 529, 401, [Tool("session_status", {}), 401]], ids=str)
+@gateway.case(rules=TURN)
+async def test_with_turn_the_next_turn_is_the_primarys(agent, failure):
+    await blip(agent, failure)
+    assert (await agent.ask(), await agent.override(), await agent.incidents()) == ("a", None, [])
+
+
+@gateway.case(rules=TURN, main=True)
+async def test_with_turn_a_users_choice_of_the_fallback_is_kept(agent):
+    await blip(agent)
+    await agent.choose("b")
+    assert (await agent.ask(), await agent.ask(), await agent.override()) == ("b", "b", "b")
+
+
+@gateway.case(rules=TURN)
+async def test_with_turn_a_choice_made_as_the_fallback_answers_is_kept(agent):
+    agent.set(a=401)
+    chat = agent.lab.chat
+    for delay_ms in 0, 20, 100:
+        agent.session = f"agent:{agent.name}:after-{delay_ms}"
+        turn = await agent.send()
+        await until(lambda turn=turn: agent.finals(turn), "the answer", 300, every=0.01)
+        await asyncio.sleep(delay_ms / 1000)
+        await chat.call("sessions.patch", key=agent.session, model=agent.model("b"))
+        assert await agent.at_rest(5)
+        entry = (await chat.call("sessions.patch", key=agent.session))["entry"]
+        assert (await agent.override(), entry.get("modelOverrideSource")) == ("b", "user"), delay_ms
+
+
+@gateway.case(rules=TURN, two_keys="a")
+async def test_with_turn_a_second_profile_answers_and_nothing_is_reported(agent):
+    agent.set_first_key("a", 401)
+    assert (await agent.ask(), await agent.ask(), await agent.override()) == ("a", "a", None)
+    assert (agent.called("a")[-1].key, await agent.incidents()) == (f"spare-{agent.provider('a')}", [])
+
+
+@gateway.case(rules=TURN)
+async def test_with_turn_a_cron_job_goes_back_to_the_primary(agent):
+    job = await agent.add_job()
+    agent.set(a=401)
+    assert await agent.run_job(job) == "b"
+    agent.set(a="ok")
+    assert (await agent.run_job(job), await agent.incidents()) == ("a", [])
+
+
+@gateway.case()
+async def test_left_unset_a_stuck_session_is_reported_and_turn_frees_it(agent):
+    await blip(agent)
+    assert [await agent.ask() for _ in range(3)] == ["b"] * 3
+    [incident] = await until(agent.incidents, "the report", every=0.5)
+    assert (incident["kind"], incident["session"], incident["actions"]) == ("sticky_fallback", agent.session, [])
+    assert "fallbackPersistence: turn" in incident["advice"]
+    assert await agent.override() == "b"
+
+    agent.add_rules(TURN)
+    await agent.lab.chat.comes_to(None, agent.session)
+    assert await agent.ask() == "a"
+
+
+@gateway.case()
+async def test_left_unset_a_users_choice_of_the_fallback_is_not_reported(agent):
+    await blip(agent)
+    await agent.choose("b")
+    assert [await agent.ask() for _ in range(3)] == ["b"] * 3
+    assert await agent.at_rest(8)
+    assert await agent.incidents() == []
+
+
+@gateway.case(chain="abc")
+async def test_a_choice_that_races_with_a_patch_survives(agent):
+    assert set(await choose_while_a_pin_is_cleared(agent)) == {"c"}
