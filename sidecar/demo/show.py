@@ -41,7 +41,7 @@ async def run_demo(console: Console, keep: bool) -> None:
             if keep:
                 console.print(f"\nThe live page is at http://{daemon.address}/ until you press Ctrl-C.")
                 await asyncio.Event().wait()
-            console.print("\nNext: `sidecar demo --keep` for the live page, `sidecar serve --openclaw` for your bot.")
+            console.print("\nNext: `sidecar demo --keep` for the page, or `sidecar serve --openclaw`.")
 
 
 async def _play(console: Console, sidecar_url: str) -> None:
