@@ -166,12 +166,12 @@ class Observer:
     def _answered(self, turn, model):
         if self.overrides.get(turn.session, (None, None))[1] == "user":
             return
+        fell_back = turn.first_failed and model != turn.order[0]
         if model == turn.setup.chain[0]:
             self.overrides.pop(turn.session, None)
-        elif turn.setup.persistence == "session" and turn.first_failed and model != turn.order[0]:
-            if not (turn.user_acted or turn.user_override):
-                self.overrides[turn.session] = model, "auto"
-                self.reloaded(self.setup)
+        elif turn.setup.persistence == "session" and fell_back and not (turn.user_acted or turn.user_override):
+            self.overrides[turn.session] = model, "auto"
+            self.reloaded(self.setup)
 
     def _switch_is_due(self, name):
         turn = self.turns[name]
