@@ -34,6 +34,7 @@ class PingPong(Detector, tag=True):
 
     at: str | None = None
     arriving: bool = False  # `at` was chosen as a fallback, and the attempt that follows decides if that is a return
+    just_pinned: bool = False  # the next attempt to end may have begun before the pin
     visits: list[_Visits] = []
     left: list[str] = []
     sent_back: dict[str, int] = {}  # how often a switch, not an attempt, led back to each model
@@ -46,7 +47,9 @@ class PingPong(Detector, tag=True):
             return Over.FORGET if event.outcome == "ok" else self._on_attempt(event, settings)
         if isinstance(event, Switch) and event.source == "user":
             return Over.FORGET
-        if isinstance(event, Switch) and event.old != event.new:
+        if isinstance(event, Switch) and event.source == "breaker":
+            self.just_pinned = True
+        elif isinstance(event, Switch) and event.old != event.new:
             return self._on_switch(event, settings)
         return None
 
@@ -70,6 +73,7 @@ class PingPong(Detector, tag=True):
                 visits.returns, returned = visits.returns + 1, True
         visits.called |= called
         visits.may_return_at = attempt.time + attempt.wait if attempt.wait else None
+        returned, self.just_pinned = returned and not self.just_pinned, False
         returns = visits.returns + self.sent_back.get(attempt.model, 0)
         return (
             self._evidence(attempt.model, returns, attempt.time) if returned and returns >= settings.threshold else None
@@ -80,8 +84,6 @@ class PingPong(Detector, tag=True):
         passed_through = self.arriving and self.at == switch.old and switch.old in self.left
         self.at, self.arriving = switch.new, switch.source == "fallback"
         self.round_began = self.round_began or switch.time
-        if switch.source == "breaker":
-            return None
         if switch.source == "default":
             # A log may hold nothing but the switch lines, and then their repeat is the evidence.
             repeated = (switch.old, switch.new) in self.defaults

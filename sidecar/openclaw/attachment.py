@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _RETRY = 1.0
 _RETRY_REFUSED = 15.0  # a gateway locks out an address that keeps offering a wrong token
+_LOAD_CATALOG = 120.0
 _READ_CONFIG = 1.0
 _ASK_FOR_CONFIG = 30.0
 
@@ -133,7 +134,7 @@ class Attachment:
         if "sessions.subscribe" in gateway.methods:
             await gateway.call("sessions.subscribe")
         if traits.pulls_back and not why_not:
-            await gateway.call("models.list")  # else the first pin waits seconds for the model catalog
+            await gateway.call("models.list", timeout=_LOAD_CATALOG)  # else the first pin waits seconds for it
         log_path = await tailing.local_log(gateway) if installation else None
         self._follow(log_path)
         self.link = link

@@ -42,6 +42,15 @@ def test_a_round_that_began_before_the_pin_was_confirmed_does_not_count_against_
     assert looping.play(*pull_back()).asked() == [("pin", C)]
 
 
+@pytest.mark.parametrize("offset", [0.0004, 0.0006])
+def test_only_a_new_pull_back_counts_against_a_pin_and_not_the_retries_under_way(looping, offset):
+    looping.wait(offset)
+    looping.acknowledge()
+
+    assert looping.play(*[failed(A)] * 4).asked() == []
+    assert looping.play(*pull_back()).asked() == [("pin", C)]
+
+
 def test_an_unconfirmed_pin_is_given_30_seconds(looping):
     looping.fetch()
     looping.wait(20)
