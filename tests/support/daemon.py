@@ -29,7 +29,8 @@ def run_cli(*args, stdin=None, env=None, timeout=120):
 
 
 class Sidecar:
-    def __init__(self, folder: Path, rules=None, *args, env=None, token=None):
+    def __init__(self, folder: Path, rules=None, *args, env=None, token=None, launcher=()):
+        self.launcher = launcher  # a command that sets the scene and then becomes the daemon
         self.rules_dir, self.data, self.log_file = folder / "rules", folder / "data", folder / "sidecar.log"
         self.args, self.env, self.token = [str(arg) for arg in args], env or {}, token
         self.port, self.process = free_port(), None
@@ -51,7 +52,7 @@ class Sidecar:
     def start(self, **popen):
         where = ["--listen", f"127.0.0.1:{self.port}", "--rules", str(self.rules_dir), "--data", str(self.data)]
         with self.log_file.open("a") as log:
-            command = [*SIDECAR, "serve", *where, *self.args]
+            command = [*self.launcher, *SIDECAR, "serve", *where, *self.args]
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | self.env, **popen)
         eventually(self._is_ready, 90)
         return self
