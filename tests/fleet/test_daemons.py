@@ -1,0 +1,86 @@
+"""`sidecar serve --share`, as separate processes."""
+
+import time
+
+import pytest
+
+from sidecar.fleet.address import Share
+from sidecar.model.base import InputError
+from tests.support.daemon import eventually, run_cli
+from tests.support.fleet import FALLBACK, PRIMARY, RULES
+
+
+def connected(sidecar):
+    return sidecar.call("GET", "/v1/status")["services"]["fleet"]["connected"]
+
+
+def cooling(sidecar):
+    return {route["subject"] for route in sidecar.call("GET", "/v1/status")["cooldowns"]}
+
+
+def report_429(sidecar, model):
+    error = {"status": 429, "headers": {"retry-after": "600"}}
+    attempt = {"type": "attempt", "session": model, "model": model, "outcome": "failed", "error": error}
+    sidecar.call("POST", "/v1/events", [attempt])
+
+
+def test_daemons_share_lose_the_server_and_catch_up(server, serve):
+    first = serve(RULES, "--share", server.url, "--share-group", "eu")
+    second = serve(RULES, env={"SIDECAR_SHARE": server.url, "SIDECAR_SHARE_GROUP": "eu"})
+    report_429(first, PRIMARY)
+    eventually(lambda: cooling(second) == {PRIMARY})
+    assert second.call("POST", "/v1/turns", {"session": "a"})["model"] == FALLBACK
+
+    server.kill()
+    eventually(lambda: not connected(first) and not connected(second))
+    report_429(second, "third/medium")
+    time.sleep(0.5)  # several tries to reconnect
+    assert first.call("POST", "/v1/turns", {"session": "b"})["model"] == FALLBACK
+    assert b'sidecar_connected{service="fleet"} 0' in first.send("GET", "/metrics")[1]
+    assert first.log.count("Deciding alone") == 1
+
+    second.crash_and_restart()  # it starts without the server, and has what it could not send
+    server.start()
+    eventually(lambda: cooling(first) == {PRIMARY, "third/medium"})
+    first.call("DELETE", "/v1/cooldowns")
+    eventually(lambda: not cooling(second))
+    assert (first.stop(), second.stop()) == (0, 0)
+    assert "Traceback" not in first.log + second.log
+
+
+def test_a_group_without_a_server_is_refused(tmp_path):
+    done = run_cli("serve", "--data", tmp_path, "--listen", "127.0.0.1:0", "--share-group", "eu")
+    assert done.returncode == 2
+    assert "needs --share" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "valkey:6379",
+        "http://:hunter2@host",
+        "redis://",
+        "redis://:hunter2@host:port",
+        "redis://:hunter2@host/zero",
+        "redis://:hunter2/x@host",
+        "redis://:hunter2#x@host",
+        "redis://hunter2@host",
+        "redis://:hunter2@host?socket_timeout=0",
+        "redis://host?ssl_ca_certs=ca.pem",
+    ],
+)
+def test_a_wrong_url_is_refused_without_repeating_it(url):
+    with pytest.raises(InputError, match="--share") as refusal:
+        Share.parse(url, "default")
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("group", ["a b", "a:b", "x" * 65])
+def test_a_wrong_group_is_refused(group):
+    with pytest.raises(InputError, match="--share-group"):
+        Share.parse("redis://host", group)
+
+
+@pytest.mark.parametrize("url", ["redis://host:1\r\n", " valkey://host:1", "REDIS://host:1", "Valkey://host:1/"])
+def test_a_url_as_people_type_it(url):
+    assert Share.parse(url, "default").settings == {"host": "host", "port": 1}

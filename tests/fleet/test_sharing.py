@@ -1,0 +1,211 @@
+"""Several engines in one process, and a real server between them."""
+
+import asyncio
+import signal
+import subprocess
+import time
+
+import pytest
+
+from sidecar.engine.health import Health
+from sidecar.fleet.address import Share
+from sidecar.fleet.service import Fleet
+from tests.support.fleet import FALLBACK, PRIMARY, until
+from tests.support.programs import free_port, need
+
+PREFIX = "failover-sidecar:v1:default:0"
+
+
+async def probe_of(member):
+    """Sends turns until one of them may probe."""
+
+    def turn():
+        decision = member.begin()
+        if decision.reason == "probe":
+            return decision
+        member.answer(decision)
+        return None
+
+    return await until(turn)
+
+
+async def test_one_429_spares_the_others_and_those_who_join_later(server, join):
+    first, second = await join(server.url), await join(server.url)
+    first.meet_429(wait=600)
+    await until(second.cooling)
+    late = await join(server.url)
+    for member in (second, late):
+        assert member.begin().model == FALLBACK
+        assert member.cooling().bound_until == pytest.approx(first.cooling().bound_until, abs=1)
+
+
+async def test_groups_and_databases_are_kept_apart(server, join):
+    apart = [await join(server.url, "other"), await join(f"{server.url}/1")]
+    first, second = await join(server.url), await join(server.url)
+    first.meet_429(wait=600)
+    await until(second.cooling)
+    await asyncio.sleep(0.1)
+    assert [member.begin().model for member in apart] == [PRIMARY, PRIMARY]
+
+
+async def test_the_fleet_sends_one_probe_and_its_success_frees_all(server, join):
+    members = [await join(server.url) for _ in range(5)]
+    members[0].meet_429()
+    await until(lambda: all(member.cooling() for member in members))
+    probes, rounds = [], 0
+    while rounds < 40:  # counted from the first probe, which stays under way
+        turns = [(member, member.begin()) for member in members]
+        probes += [(member, decision) for member, decision in turns if decision.model == PRIMARY]
+        rounds += bool(probes)
+        await asyncio.sleep(0.05)
+    [(prober, probe)] = probes
+    prober.answer(probe)
+    await until(lambda: not any(member.cooling() for member in members))
+    assert {member.begin().reason for member in members} == {"primary"}
+
+
+async def test_a_failed_probe_makes_everybody_pause(server, join):
+    first, second = await join(server.url), await join(server.url)
+    first.meet_429()
+    first.answer(await probe_of(first), 429)
+    await until(lambda: second.cooling() and second.cooling().probe_failed)
+    assert second.cooling().level == 2
+    assert second.begin().model == FALLBACK
+
+
+@pytest.mark.parametrize("holder_dies", [False, True])
+async def test_the_permit_passes_from_an_idle_or_dead_holder(server, join, holder_dies):
+    first, second = await join(server.url), await join(server.url)
+    first.meet_429()
+    await until(lambda: second.cooling() and first.fleet.status()["permits"])
+    if holder_dies:
+        await first.stop()
+    assert (await probe_of(second)).model == PRIMARY
+    assert first.fleet.status()["permits"] == 0
+
+
+async def test_a_users_clearing_reaches_all_and_a_new_failure_stands(server, join):
+    first, second = await join(server.url), await join(server.url)
+    first.meet_429(wait=600)
+    await until(second.cooling)
+    second.health.clear("acme")
+    await until(lambda: not first.cooling())
+    await asyncio.sleep(0.01)
+    first.meet_429(wait=600)
+    await until(second.cooling)
+
+
+async def test_many_who_see_one_outage_publish_it_once(server, join):
+    members = [await join(server.url) for _ in range(10)]
+    for member in members:
+        member.meet_429(wait=600)
+    await until(lambda: not any(member.fleet.status()["unsent"] for member in members))
+    assert server.client.info("commandstats")["cmdstat_publish"]["calls"] == 1
+
+
+async def test_every_key_expires(server, join):
+    member = await join(server.url)
+    member.meet_429()
+    await until(lambda: server.client.dbsize() == 3)
+    assert all(server.client.pttl(key) > 0 for key in server.client.scan_iter())
+
+
+async def test_without_the_server_each_goes_alone_and_catches_up(server, join):
+    first, second = await join(server.url), await join(server.url)
+    first.meet_429("ended/meanwhile", wait=600)
+    first.meet_429("known/before", wait=600)
+    await until(lambda: second.cooling("ended/meanwhile") and second.cooling("known/before"))
+    server.kill()
+    await until(lambda: not first.connected and not second.connected)
+    second.health.clear("ended")
+    first.meet_429()
+    assert (first.begin().reason, second.begin().reason) == ("probe", "primary")
+
+    server.start()
+    late = await join(server.url)
+    await until(lambda: second.cooling() and late.cooling() and late.cooling("known/before"))
+    await until(lambda: not any(member.cooling("ended/meanwhile") for member in (first, second, late)))
+
+
+async def test_a_server_that_hangs_is_given_up(server, join):
+    first, second = await join(server.url), await join(server.url)
+    server.process.send_signal(signal.SIGSTOP)
+    first.meet_429()
+    await until(lambda: not first.connected)
+    assert first.begin().reason == "probe"
+    server.process.send_signal(signal.SIGCONT)
+    await until(lambda: first.connected and second.cooling())
+
+
+async def test_a_full_server_is_named_and_left(server, join):
+    first, second = await join(server.url), await join(server.url)
+    server.client.config_set("maxmemory", 1)
+    first.meet_429()
+    await until(lambda: not first.connected)
+    assert "memory" in first.fleet.status()["error"]
+    server.client.config_set("maxmemory", 0)
+    await until(second.cooling)
+
+
+async def test_clocks_need_not_agree(server, join, monkeypatch):
+    real = time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: real() + 3600)
+        ahead = await join(server.url)
+        ahead.meet_429(wait=600)
+        await until(lambda: not ahead.fleet.status()["unsent"])
+        await ahead.stop()
+    late = await join(server.url)
+    assert late.cooling().until == pytest.approx(ahead.cooling().until - 3600, abs=1)
+
+
+@pytest.mark.parametrize("text", [b"", b"\xff", b"[" * 5000, b"x" * 10_000, b'{"scope": ["route", "a/b", null]}'])
+async def test_what_no_sidecar_wrote_is_ignored_and_replaced(server, join, text):
+    server.client.hset(f"{PREFIX}:entries", f'["route","{PRIMARY}",null]', text)
+    first, second = await join(server.url), await join(server.url)
+    assert first.fleet.status()["ignored"] == 1
+    first.meet_429(wait=600)
+    await until(second.cooling)
+
+
+async def test_what_is_unsent_leaves_on_closing(server, join):
+    first, second = await join(server.url), await join(server.url)
+    await first.stop()
+    first.meet_429(wait=600)
+    await first.fleet.close()
+    await until(second.cooling)
+
+
+async def test_a_password_opens_and_a_wrong_one_is_not_repeated(start_server, join, caplog):
+    server = start_server("--requirepass", "p@ss/word")
+    await join(f"valkey://:p%40ss%2Fword@127.0.0.1:{server.port}")
+    refused = await join(f"redis://:hunter2@127.0.0.1:{server.port}", connects=False)
+    assert "password" in refused.fleet.status()["error"]
+    assert "hunter2" not in f"{refused.fleet.status()} {caplog.text}"
+
+
+async def test_tls_checks_the_certificate_and_a_socket_works(start_server, join, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    key, certificate, socket = folder / "key", folder / "certificate", folder / "socket"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([need("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = "--tls-port", port, "--tls-key-file", key, "--tls-cert-file", certificate, "--tls-auth-clients", "no"
+    start_server(*tls, "--unixsocket", socket)
+    by_tls = await join(f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}")
+    by_socket = await join(f"unix://{socket}")
+    by_tls.meet_429()
+    await until(by_socket.cooling)
+    untrusting = await join(f"rediss://127.0.0.1:{port}", connects=False)
+    assert "certificate" in untrusting.fleet.status()["error"]
+
+
+async def test_it_stops_when_cancelled_at_any_step(server):
+    for steps in range(80):
+        running = asyncio.create_task(Fleet(Health(), Share.parse(server.url, "default")).run())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        running.cancel()
+        await asyncio.wait([running], timeout=10)
+        stopped = running.cancelled()
+        running.cancel()
+        assert stopped, f"it went on when cancelled after {steps} steps"
