@@ -10,7 +10,8 @@ from sidecar.model.base import InputError, printable
 from sidecar.model.errors import Classify
 from sidecar.model.events import Event
 
-_TYPE = re.compile(rb'"type"\s*:\s*"(?:attempt|switch|tool|turn_end)"')
+_TYPES = ("attempt", "switch", "tool", "turn_end")
+_TYPE = re.compile(rf'"type"\s*:\s*"(?:{"|".join(_TYPES)})"'.encode())
 _decode = msgspec.json.Decoder(WireEvent, strict=False).decode
 
 
@@ -25,14 +26,9 @@ def holds_events(block: bytes) -> bool:
 
 def _is_event(line: bytes) -> bool:
     try:
-        return msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=_Typed).type in (
-            "attempt",
-            "switch",
-            "tool",
-            "turn_end",
-        )
+        return msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=_Typed).type in _TYPES
     except (ValueError, msgspec.DecodeError, RecursionError):
-        return False
+        return line.startswith(b'{"type"') and _TYPE.match(line, 1) is not None
 
 
 def parse_event(line: bytes, classify: Classify, default_time: float, now: float) -> Event:

@@ -103,7 +103,8 @@ def parse_block(block: bytes, clock: LogClock) -> Iterator[LogLine]:
 def parse_line(text: str, clock: LogClock, *, wrapped: bool = False) -> LogLine | None:
     """One line of the file log or the console, behind any prefix."""
     if not text.startswith('{"0"'):
-        text = _COLOUR.sub("", text).replace("\xa0", " ")
+        text = _COLOUR.sub("", text)
+    text = text.replace("\xa0", " ")
     start = _JSON_START.search(text)
     prefix = text[: start.start()] if start else text
     wording = _WORDING.search(prefix) if _may_be_worded(prefix) else None

@@ -33,6 +33,7 @@ Progress = Callable[[int, int | None], None]
 _KNOWN = "an OpenClaw log, event JSON Lines or an OTLP body (text in UTF-8, plain or gzipped)"
 _PROTOBUF = re.compile(rb"\n[^\x12]{0,65536}\x12")  # the tags of a request's first two levels
 _DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t]*[\r\n])")  # an array, or objects over many lines
+_FENCE = re.compile(rb"(?m)^```\w*\r?$")  # copied from Markdown
 _OTLP_JSON = re.compile(rb'\s*\{\s*"resource(?:Spans|Logs|Metrics)"')
 
 
@@ -131,6 +132,8 @@ class Reading:
 
     def _items(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[Item]:
         head = next(content, b"").removeprefix(codecs.BOM_UTF8)
+        if _FENCE.match(head):
+            head, content = _FENCE.sub(b"", head), (_FENCE.sub(b"", block) for block in content)
         content = chain([head], content)
         unit = "line"
         if _PROTOBUF.match(head):

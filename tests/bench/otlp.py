@@ -6,20 +6,16 @@ The daemon and the baseline run as processes of their own and get the same reque
 import asyncio
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from contextlib import asynccontextmanager
 from itertools import cycle
-from pathlib import Path
 
 import aiohttp
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.bench.servers import running, serve_baseline
 from tests.support.otlp import PROTOBUF, capture, chat, request
-from tests.support.programs import free_port
 
 BATCH = 512  # the SDKs' default
 BATCHES = 60
@@ -78,46 +74,6 @@ async def only_decode(incoming):
     return web.Response(headers=PROTOBUF)
 
 
-def serve_baseline(port):
-    import uvloop
-
-    async def ready(_):
-        return web.Response()
-
-    app = web.Application(client_max_size=2**26)
-    app.add_routes([web.post("/v1/traces", only_decode), web.get("/readyz", ready)])
-    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
-
-
-@asynccontextmanager
-async def server(kind):
-    """Gives a session with the server, and a function that reads the server's CPU seconds."""
-    port = free_port()
-    with tempfile.TemporaryDirectory() as data:
-        arguments = {
-            "sidecar": ["sidecar", "serve", "--listen", f"127.0.0.1:{port}", "--data", data],
-            "baseline": ["tests.bench.otlp", str(port)],
-        }
-        process = subprocess.Popen([sys.executable, "-m", *arguments[kind]], stderr=subprocess.DEVNULL)
-
-        def cpu():
-            fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-        try:
-            async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", raise_for_status=True) as session:
-                while process.poll() is None:
-                    try:
-                        await session.get("/readyz")
-                        break
-                    except aiohttp.ClientError:
-                        await asyncio.sleep(0.1)
-                yield session, cpu
-        finally:
-            process.terminate()
-            process.wait()
-
-
 async def send(session, batches):
     for body, _ in batches:
         async with session.post("/v1/traces", data=aiohttp.BytesPayload(body), headers=PROTOBUF) as response:
@@ -129,12 +85,12 @@ def prepared(workload, count):
     return [next(batches) for _ in range(count)]
 
 
-async def spans_per_cpu_second(kind, batches):
-    async with server(kind) as (session, cpu):
-        await send(session, batches[:2])
-        before = cpu()
-        await send(session, batches[2:])
-        return sum(size for _, size in batches[2:]) / (cpu() - before)
+async def spans_per_cpu_second(baseline, batches):
+    async with running(baseline=baseline) as server:
+        await send(server.http, batches[:2])
+        before = server.cpu_seconds()
+        await send(server.http, batches[2:])
+        return sum(size for _, size in batches[2:]) / (server.cpu_seconds() - before)
 
 
 async def hook_latencies(session, going_on):
@@ -157,7 +113,7 @@ async def flood():
             await asyncio.gather(send(session, batches[::2]), send(session, batches[1::2]))
 
     batches = prepared("agents at work", 2 * BATCHES)
-    async with server("sidecar") as (session, _):
+    async with running() as (session, *_):
         idle = await hook_latencies(session, lambda count: count < HOOK_CALLS)
         address = (await session.get("/readyz")).url.origin()
         pouring = asyncio.create_task(asyncio.to_thread(asyncio.run, pour(address, batches)))
@@ -171,13 +127,13 @@ async def flood():
 async def main():
     for workload in WORKLOADS:
         batches = prepared(workload, BATCHES)
-        own, baseline = [await spans_per_cpu_second(kind, batches) for kind in ("sidecar", "baseline")]
+        own, baseline = [await spans_per_cpu_second(kind, batches) for kind in (None, "tests.bench.otlp")]
         print(f"{workload:15} {own:8,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
     await flood()
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        serve_baseline(int(sys.argv[1]))
+        serve_baseline([web.post("/v1/traces", only_decode)])
     else:
         asyncio.run(main())

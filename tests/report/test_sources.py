@@ -61,6 +61,8 @@ CONTENTS = {
     "OTLP JSON Lines, sent twice": (json_lines([OTLP_JSON, OTLP_JSON]), "otlp", STORY),
     "events": (json_lines(EVENTS), "events", EVENT_STORY),
     "events from Notepad": ("\ufeff" + json_lines(EVENTS).replace("\n", "\r\n\r\n").strip(), "events", EVENT_STORY),
+    "events in a Markdown fence": (f"```json\n{json.dumps(EVENTS, indent=2)}\n```\n", "events", EVENT_STORY),
+    "file log from a web page": (log_text(LOOP, "file").replace(" ", "\xa0"), "openclaw_log", STORY),
     "events in an array": (json.dumps(EVENTS), "events", EVENT_STORY),
     "events in an indented array": ("\ufeff" + json.dumps(EVENTS, indent=2), "events", EVENT_STORY),
 }

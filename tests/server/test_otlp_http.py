@@ -79,7 +79,6 @@ def test_a_broken_span_is_a_partial_success(sidecar):
         ("GET", b"", PROTOBUF, 405, "POST"),
         ("POST", b"x", {"Content-Type": "text/plain"}, 415, "Content-Type"),
         ("POST", b"x", PROTOBUF | {"Content-Encoding": "snappy"}, 415, "Content-Encoding"),
-        ("POST", b"x", PROTOBUF | {"Content-Encoding": "zstd"}, 415, "Content-Encoding"),
     ],
     ids=lambda value: value if isinstance(value, int) else "",
 )

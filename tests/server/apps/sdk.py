@@ -25,7 +25,8 @@ with tracer.start_as_current_span("request", attributes={"session.id": "from-spa
     for model in 3 * ["gpt-4o", "gpt-4o-mini"]:
         call = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": model}
         tracer.start_span("chat", attributes=call | {"error.type": "429"}).end()
-logs.get_logger("app").emit(body="live session model switch detected before attempt for from-a-log: b/m -> a/m")
+for _ in range(2):
+    logs.get_logger("app").emit(body="live session model switch detected before attempt for from-a-log: b/m -> a/m")
 metrics.get_meter("app").create_counter("orders").add(1)
 
 for provider in traces, logs, metrics:
