@@ -5,8 +5,9 @@ import fs from "node:fs";
 import http from "node:http";
 import https from "node:https";
 
-export const ASK_MS = 180;
 export const PIN_MS = 10_000;
+const WAIT_MS = 170;
+const TICK_MS = 10;
 const PROTOCOL = 1;
 const HEARTBEAT_MS = 5_000;
 const SHY_MS = 5_000; // after a late answer, so that a hung sidecar costs a turn one wait and not one for each hook
@@ -14,12 +15,12 @@ const MAX_NOTES = 500;
 const MAX_ANSWER_LENGTH = 1 << 20;
 
 export class Daemon {
-  constructor({ url = "http://127.0.0.1:4319", tokenFile }, gateway, { onOrder, warn }) {
+  constructor({ url = "http://127.0.0.1:4319", tokenFile, waitMs = WAIT_MS }, gateway, { onOrder, warn }) {
     this.url = new URL(`${url.replace(/\/+$/, "")}/v1/openclaw/plugin`);
     this.transport = this.url.protocol === "https:" ? https : http;
     // An agent of its own keeps the gateway's proxy settings out of the way.
     this.agent = new this.transport.Agent({ keepAlive: true, timeout: 3 * PIN_MS, maxSockets: 64 });
-    Object.assign(this, { tokenFile, gateway, onOrder, warn });
+    Object.assign(this, { tokenFile, waitMs, gateway, onOrder, warn });
     this.boot = randomUUID();
     this.notes = [];
     this.seq = 0;
@@ -47,19 +48,23 @@ export class Daemon {
   }
 
   // The answer, or null if there is none in time.
-  ask(question, ms = ASK_MS) {
+  ask(question, ms = this.waitMs) {
     if (Date.now() < this.shyUntil) return Promise.resolve(null);
     return new Promise((resolve) => {
-      let answered = false;
-      const giveWay = () => {
-        if (!answered) this.shyUntil = Date.now() + SHY_MS;
+      // Time in which the gateway itself has stalled is not held against the sidecar: nothing was sent or read then.
+      let left = ms;
+      let last = performance.now();
+      const timer = setInterval(() => {
+        const now = performance.now();
+        left -= Math.min(now - last, 2 * TICK_MS);
+        last = now;
+        if (left > 0) return;
+        clearInterval(timer);
+        this.shyUntil = Date.now() + SHY_MS;
         resolve(null);
-      };
-      // When the gateway itself has stalled, timers run before sockets are read: an answer may be there already.
-      const timer = setTimeout(() => setImmediate(giveWay), ms);
+      }, TICK_MS);
       this.exchange(question).then((answer) => {
-        answered = true;
-        clearTimeout(timer);
+        clearInterval(timer);
         resolve(answer);
       });
     });

@@ -69,7 +69,7 @@ class Courier {
     let answer = await this.daemon.ask(question);
     if (answer?.pinning) answer = await this.daemon.ask({ ...question, patient: true }, PIN_MS);
     // If the sidecar is gone by now, what it passed over earlier takes the place of what has been tried for it.
-    let model = answer ? (answer.model ?? offered) : offered;
+    let model = /^[^/]+\/./.test(answer?.model) ? answer.model : offered;
     while (!answer && run.passedOver.has(model)) model = take(run.passedOver, model);
     if (offered && model !== offered) run.passedOver.set(model, offered);
     run.tried = [...run.tried.slice(-31), model ?? null];

@@ -60,7 +60,8 @@ async def _from_data(installation: Installation, data: Path, say: Callable[[str]
     except filelock.Timeout as error:
         raise InputError(f"a sidecar is using {data}: name its address with --url") from error
     with lock, closing(Database(data / FILE_NAME)) as database:
-        state, leases = StateKeeper(database), Table(SessionKey, Lease)
+        leases: Table[SessionKey, Lease] = Table(SessionKey, Lease)
+        state = StateKeeper(database)
         state.keep("leases", leases)
         held = {key: lease for key, lease in leases.rows.items() if _is_the_gateways(*key)}
         if not held:

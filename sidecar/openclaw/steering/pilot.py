@@ -28,7 +28,7 @@ from sidecar.openclaw.versions import Traits
 
 log = logging.getLogger(__name__)
 
-_ASK_FOR_JOB = 0.12  # of the plugin's 180 ms
+_ASK_FOR_JOB = 0.12  # of the plugin's 170 ms
 
 
 class Pilot:

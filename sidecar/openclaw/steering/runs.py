@@ -93,7 +93,7 @@ class Runs:
     def take(self, note: RunNote, boot: str) -> tuple[Run, list[Event]]:
         run = self.get(note.run, note.session, note.time)
         run.last, run.resting = note.time, isinstance(note, RestNote)
-        common = about(run, note.time) | {"id": f"{boot}:{note.seq}"}
+        common: dict[str, Any] = about(run, note.time) | {"id": f"{boot}:{note.seq}"}
         events: list[Event] = []
         match note:
             case CandidateNote():
@@ -150,7 +150,7 @@ class Runs:
             events.append(Switch(old=old, new=new, source="fallback", **common))
         elif offered and new and offered != new:
             events.append(Attempt(model=offered, outcome="skipped", **common))
-            events.append(Switch(old=offered, new=new, source="breaker", **common | {"id": f"{common['id']}+"}))
+            events.append(Switch(old=offered, new=new, source="breaker", **dict(common, id=common["id"] + "+")))
         run.steered |= new != offered
         run.candidates += 1
         run.offered, run.model, run.outcome, run.failures = offered, new, None, 0

@@ -1,0 +1,201 @@
+"""The plugin in the real gateways. Each case runs on every version that it does not rule out."""
+
+import asyncio
+
+import pytest
+
+from tests.e2e.plugged import ask, ask_until, plug_in_patiently, reply
+from tests.e2e.rig import V3_28, V4_29, V9_6, SharedGateway, until
+from tests.e2e.rig.providers import Slow, Tool
+
+pytestmark = pytest.mark.gateway
+GATEWAYS = {version: SharedGateway(version, prepare=plug_in_patiently) for version in (V3_28, V4_29, V9_6)}
+TESTS = {version: type("Cases", (), {}) for version in GATEWAYS}
+TestOn3_28, TestOn4_29, TestOn9_6 = TESTS.values()
+LOOK = Tool("read", {"path": "notes.txt"})
+
+
+def case(*versions, quick=(), **settings):
+    def register(body):
+        for version in versions or GATEWAYS:
+            test = GATEWAYS[version].case(**settings)(body)
+            setattr(TESTS[version], body.__name__, staticmethod(pytest.mark.quick(test) if version in quick else test))
+
+    return register
+
+
+def one_rate_limit(agent):
+    """What makes one model call fail: before 2026.9.6 the provider's SDK tries three times in each."""
+    return [429] * (1 if agent.lab.version == V9_6 else 3)
+
+
+async def outage(agent, status=429):
+    agent.set(a=status)
+    assert await ask(agent) == "b"
+    assert agent.pull_backs() == 0
+
+
+async def is_passed_over(agent, *sessions):
+    """Whether a turn in one of these sessions leaves the primary alone. One of them may be its probe."""
+    calls = []
+    for session in sessions:
+        before = len(agent.called("a"))
+        assert await ask(agent, session) == "b"
+        calls.append(len(agent.called("a")) - before)
+    return 0 in calls
+
+
+@case(main=True, quick=GATEWAYS)
+async def test_a_rate_limited_primary_is_passed_over_in_every_session_and_comes_back(agent):
+    await outage(agent)
+    assert len(agent.called("a")) <= (4 if agent.lab.version == V9_6 else 12)
+    assert await is_passed_over(agent, "main", "main")
+    assert await is_passed_over(agent, "second", "third")
+    agent.set(a="ok")
+    await ask_until(agent, "a")
+    assert (await agent.override(), agent.pull_backs()) == (None, 0)
+
+
+@case()
+async def test_an_overloaded_primary_is_passed_over(agent):
+    await outage(agent, 529)
+    assert await is_passed_over(agent, "main", "second")
+
+
+@case()
+async def test_a_refused_key_is_passed_over(agent):
+    await outage(agent, 401)
+    assert await is_passed_over(agent, "main", "second")
+
+
+@case(quick=GATEWAYS)
+async def test_a_healthy_run_with_a_tool_is_left_alone(agent):
+    agent.set(a=[LOOK, "ok"])
+    assert [await ask(agent), await ask(agent)] == ["a", "a"]
+    assert (len(agent.called()), await agent.override(), await agent.incidents()) == (3, None, [])
+
+
+@case(quick=[V9_6])
+async def test_one_rate_limit_that_a_retry_mends_causes_no_switch(agent):
+    agent.set(a=[*one_rate_limit(agent), "ok"])
+    await agent.send()
+    await until(lambda: any(call.mode == "ok" for call in agent.called()), "the retry", 240)
+    await asyncio.sleep(5)
+    assert await ask(agent, "second") == "a"
+    assert (agent.called("b"), await agent.override()) == ([], None)
+
+
+@case(chain="abc", quick=GATEWAYS)
+async def test_a_users_model_is_called_even_if_it_is_known_to_be_down(agent):
+    await agent.choose("c")
+    agent.set(a=429, b=429)
+    assert await ask(agent, "second") == "c"
+    agent.set(b="ok")
+    await agent.choose("b")
+    assert [await ask(agent), await ask(agent)] == ["b", "b"]
+    assert await agent.override() == "b"
+
+
+@case(quick=[V9_6])
+async def test_with_the_fallback_down_a_primary_that_was_passed_over_answers(agent):
+    await outage(agent)
+    agent.set(a="ok", b=401)
+    assert await ask(agent) == "a"
+
+
+@case(chain="abc")
+async def test_the_second_fallback_answers_when_the_first_fails_too(agent):
+    agent.set(a=429, b=429)
+    assert [await ask(agent), await ask(agent), await ask(agent, "second")] == ["c"] * 3
+    assert agent.pull_backs() == 0
+
+
+@case()
+async def test_a_turn_that_fails_after_a_tool_is_finished_by_the_fallback(agent):
+    agent.set(a=[LOOK, 429])
+    assert await reply(agent.lab.chat, await agent.send(), 400) == agent.answer_from("b")
+    assert agent.pull_backs() == 0
+
+
+@case(V3_28, V4_29, two_keys="a")
+async def test_a_second_profile_is_tried_before_the_fallback(agent):
+    agent.set_first_key("a", 401)
+    assert [await ask(agent), await ask(agent, "second")] == ["a", "a"]
+    assert agent.called("b") == []
+
+
+@case()
+async def test_a_cron_job_is_answered_in_an_outage(agent):
+    job = await agent.add_job()
+    agent.set(a=429)
+    assert [await agent.run_job(job), await agent.run_job(job)] == ["b", "b"]
+
+
+@case()
+async def test_a_cron_job_keeps_a_model_of_its_own(agent):
+    await outage(agent)
+    agent.set(a="ok")
+    assert await agent.run_job(await agent.add_job(model=agent.model("a"))) == "a"
+
+
+@case(V9_6)
+async def test_a_choice_made_during_the_retries_is_kept(agent):
+    agent.set(a=[429, 429, Slow(5), "ok"])
+    await agent.send()
+    await until(lambda: len(agent.called("a")) >= 2, "a retry", 240)
+    await agent.lab.chat.call("sessions.patch", key=agent.session, model=agent.model("b"))
+    await asyncio.sleep(15)
+    assert (await ask(agent), await agent.override()) == ("b", "b")
+
+
+@case(V3_28, cooling="a", quick=[V3_28])
+async def test_the_spin_never_starts(agent):
+    assert (await ask(agent), agent.pull_backs(), await agent.incidents()) == ("b", 0, [])
+
+
+@case(V3_28)
+async def test_telegram_gets_one_answer(agent):
+    agent.set(a=429)
+    agent.say_in_telegram()
+    await until(agent.screen, "a message in Telegram", 300)
+    assert await agent.at_rest(5)
+    assert (agent.screen(), agent.pull_backs()) == (["b"], 0)
+
+
+@case(V3_28)
+async def test_when_every_model_fails_the_turn_ends_and_the_next_is_answered(agent):
+    agent.set(a=429, b=429)
+    await agent.send()
+    await until(lambda: agent.called("b"), "the fallback to be called", 300)
+    await until(lambda: agent.at_rest(15), "the turn to end", 300)
+    agent.set(a="ok", b="ok")
+    assert await ask(agent) in ("a", "b")
+
+
+def tool_loops(action):
+    return {"detectors": {"toolLoop": {"mode": "act", "action": action, "threshold": 4}}}
+
+
+@case(rules=tool_loops("stop"), quick=GATEWAYS)
+async def test_a_tool_loop_is_stopped_with_a_message_that_says_why(agent):
+    agent.set(a=LOOK)
+    turn = await agent.send()
+    assert (await agent.settled("stop"))["result"] == "done"
+    await until(lambda: any("read" in text for text in agent.finals(turn)), "the message")
+    assert await agent.at_rest(8)
+    assert agent.called("b") == []
+    agent.set(a="ok")
+    assert await ask(agent) == "a"
+
+
+@case(rules=tool_loops("block"))
+async def test_a_blocked_session_is_told_so_and_calls_no_model(agent):
+    agent.set(a=LOOK)
+    await agent.send()
+    assert (await agent.settled("block"))["result"] == "done"
+    await until(lambda: agent.at_rest(8), "the loop to end")
+    agent.set(a="ok")
+    before = len(agent.called())
+    assert "takes no turns until" in await ask(agent)
+    assert len(agent.called()) == before
+    assert await ask(agent, "second") == "a"

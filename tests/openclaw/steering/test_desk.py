@@ -1,0 +1,141 @@
+"""What the daemon answers the plugin. What the gateways make of those answers is in tests/e2e."""
+
+import itertools
+import time
+
+import msgspec
+import pytest
+
+from sidecar.core import Core
+from sidecar.hub import Hub
+from sidecar.openclaw.logfeed import LogFeed
+from sidecar.openclaw.steering.desk import Desk
+from sidecar.openclaw.steering.messages import Report
+from sidecar.store.database import Database
+from sidecar.store.history import Filter
+from sidecar.store.retention import Retention
+from tests.support.core import A, B, C, rules_with
+
+SESSION = "agent:main:main"
+
+
+class Line:
+    """Speaks as the plugin does."""
+
+    def __init__(self, version="2026.9.6", observing=False, **rules):
+        self.hub = Hub(Core(rules_with(**rules), Database(), time.time(), observing=observing), Retention(1e6, 1 << 30))
+        self.desk, self.version = Desk(self.hub, LogFeed(self.hub, self.hub.classify)), version
+        self._numbers, self.tried = itertools.count(1), {}
+
+    async def send(self, **parts):
+        report = {"protocol": 1, "boot": "boot", "gateway": self.version, **parts}
+        return await self.desk.hear(msgspec.convert(report, Report))
+
+    def note(self, kind, **fields):
+        return {"type": kind, "seq": next(self._numbers), "time": time.time(), "session": SESSION, **fields}
+
+    async def candidate(self, run, offered=A, **fields):
+        """The model that runs."""
+        tried = self.tried.setdefault(run, [])
+        question = {"type": "model", "run": run, "session": SESSION, "offered": offered, "tried": tried, **fields}
+        self.answer = await self.send(question=question)
+        tried.append(model := self.answer.model or offered)
+        await self.send(notes=[self.note("candidate", run=run, offered=offered, model=model)])
+        return model
+
+    async def call(self, run, error=None):
+        """The orders that follow."""
+        outcome, model = "failed" if error else "ok", self.tried[run][-1]
+        note = self.note("call", run=run, model=model, outcome=outcome, number=1, started=time.time(), error=error)
+        return [(order.action, order.model) for order in (await self.send(notes=[note])).orders]
+
+    async def outage(self, **fields):
+        await self.candidate("first", **fields)
+        return [await self.call("first", "429 Rate limit exceeded") for _ in range(2)]
+
+    def let_pass(self, seconds):
+        for cooldown in self.hub.health.cooldowns.rows.values():
+            cooldown.since -= seconds
+            cooldown.probe_failed -= seconds
+
+
+async def test_the_second_failure_ends_the_retries_and_the_first_does_not():
+    assert await Line().outage() == [[], [("leave", B)]]
+
+
+async def test_a_failure_that_a_retry_may_mend_steers_no_other_turn():
+    line = Line()
+    await line.candidate("first")
+    await line.call("first", "429 Rate limit exceeded")
+    assert await line.candidate("second") == A
+
+
+async def test_what_was_passed_over_is_still_tried_in_the_end():
+    line = Line()
+    await line.outage()
+    ran = []
+    for offered in A, B, C:
+        ran.append(await line.candidate("next", offered))
+        await line.call("next", "401 Invalid API key")
+    assert ran == [B, C, A]
+
+
+async def test_one_turn_probes_when_it_is_due_and_its_success_brings_all_back():
+    line = Line()
+    await line.outage()
+    line.let_pass(31)
+    assert (await line.candidate("probe"), line.answer.leave_for) == (A, B)
+    assert await line.candidate("beside") == B
+    await line.call("probe")
+    assert (await line.candidate("after"), line.answer.leave_for) == (A, None)
+
+
+@pytest.mark.parametrize("whose", [{"override": {"model": A, "source": "user"}}, {"trigger": "cron"}])
+async def test_a_model_that_a_user_or_a_job_may_have_named_is_neither_left_nor_passed_over(whose):
+    assert await Line().outage(**whose) == [[], []]
+    line = Line()
+    await line.outage()
+    assert await line.candidate("theirs", **whose) == A
+
+
+async def test_the_turn_after_a_model_command_calls_the_primary_though_no_override_shows_it():
+    line = Line()
+    await line.outage()
+    await line.send(notes=[line.note("choice", model=A)])
+    assert await line.candidate("chosen") == A
+
+
+async def test_a_provider_with_another_profile_is_left_to_the_gateway():
+    assert await Line().outage(spares=["one"]) == [[], []]
+
+
+async def test_the_last_model_keeps_its_retries():
+    assert await Line(chain=(A,)).outage() == [[], []]
+
+
+async def test_an_unknown_version_is_steered_but_its_store_is_not_touched():
+    line = Line("2027.1.1")
+    assert await line.outage() == [[], []]
+    assert await line.candidate("next") == B
+
+
+async def test_observing_changes_nothing():
+    line = Line(observing=True)
+    assert await line.outage() == [[], []]
+    assert await line.candidate("next") == A
+
+
+async def test_a_note_that_comes_twice_counts_once():
+    line = Line()
+    await line.candidate("run")
+    note = line.note("call", run="run", model=A, outcome="failed", number=1, started=time.time(), error="429")
+    assert [(await line.send(notes=[note])).orders for _ in range(3)] == [[]] * 3
+    assert [tally.attempts for tally in line.hub.core.history.tallies(Filter())] == [1]
+
+
+async def test_a_tool_loop_is_halted_where_the_rules_ask_for_it():
+    for mode, actions in ("act", ["halt"]), ("report", []):
+        line = Line(toolLoop={"mode": mode})
+        await line.candidate("run")
+        notes = [line.note("tool", run="run", name="poll", fingerprint="same") for _ in range(10)]
+        assert [order.action for order in (await line.send(notes=notes)).orders] == actions

@@ -1,0 +1,90 @@
+"""The plugin's own promises: it gives way, never throws, and keeps the conversation to itself."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from tests.support.plugin import SESSION, candidate, drive
+from tests.support.programs import free_port
+
+PATIENT = {"waitMs": 5000}
+MESSAGE = {"role": "assistant", "provider": "one", "model": "a", "content": [{"text": "private words"}]}
+FAILURE = ["before_message_write", {"message": MESSAGE | {"stopReason": "error", "errorMessage": "429 Slow"}}, SESSION]
+TURN = ["before_dispatch", {"content": "private words"}, SESSION]
+
+
+@pytest.fixture
+def listen(aiohttp_server):
+    async def start(handler):
+        app = web.Application()
+        app.router.add_post("/v1/openclaw/plugin", handler)
+        return f"http://127.0.0.1:{(await aiohttp_server(app)).port}"
+
+    return start
+
+
+async def test_it_steers_as_a_daemon_with_a_token_says(serve):
+    rules = {"agents": {"defaults": {"model": {"primary": "one/a", "fallbacks": ["two/b"]}}}}
+    sidecar = serve(rules, token="a-token-of-some-length")
+    config = {"url": sidecar.url, "tokenFile": str(sidecar.data.parent / "token"), **PATIENT}
+    done = await drive(config, candidate("first"), FAILURE, FAILURE, candidate("second"))
+    assert done["results"] == [None, None, None, {"providerOverride": "two", "modelOverride": "b"}]
+
+
+async def test_with_no_daemon_it_gives_way_and_says_so_once():
+    done = await drive({"url": f"http://127.0.0.1:{free_port()}", **PATIENT}, TURN, candidate("a"), candidate("b"))
+    assert (done["results"], len(done["warnings"])) == ([None] * 3, 1)
+
+
+async def test_a_daemon_that_hangs_is_not_waited_for_in_each_hook(listen):
+    questions, over = [], asyncio.Event()
+
+    async def hang(request):
+        questions.append((await request.json()).get("question"))
+        await over.wait()
+        return web.json_response({})
+
+    done = await drive({"url": await listen(hang), "waitMs": 1000}, TURN, candidate("a"), candidate("b"))
+    over.set()
+    assert (done["results"], len(list(filter(None, questions)))) == ([None] * 3, 1)
+
+
+@pytest.mark.parametrize("text", ["<html>", "null", '{"model": 5}', '{"model": "x"}', '{"orders": [null]}'])
+async def test_an_answer_that_makes_no_sense_changes_nothing(listen, text):
+    async def answer(request):
+        return web.Response(text=text)
+
+    assert (await drive({"url": await listen(answer), **PATIENT}, TURN, candidate("a")))["results"] == [None] * 2
+
+
+async def test_no_hook_throws_whatever_it_is_given():
+    config = {"url": f"http://127.0.0.1:{free_port()}"}
+    hooks = (await drive(config))["hooks"]
+    steps = [[hook, odd, odd] for hook in hooks for odd in (None, {}, 5, {"content": 5, **SESSION})]
+    assert steps
+    assert (await drive(config, *steps))["results"] == [None] * len(steps)
+
+
+async def test_if_the_daemon_goes_in_a_steered_turn_what_was_passed_over_is_tried(listen):
+    answers = [{"model": "two/b"}]
+
+    async def answer_once(request):
+        return web.json_response(answers.pop()) if answers else web.Response(status=503)
+
+    done = await drive({"url": await listen(answer_once), **PATIENT}, candidate("run"), candidate("run", "two/b"))
+    assert [result["providerOverride"] for result in done["results"]] == ["two", "one"]
+
+
+async def test_prompts_replies_and_tool_data_stay_in_the_gateway(listen):
+    bodies = []
+
+    async def keep(request):
+        bodies.append(await request.text())
+        return web.json_response({})
+
+    tool = ["after_tool_call", {"toolName": "read", "params": "private words", "result": "private words"}, SESSION]
+    said = ["before_message_write", {"message": MESSAGE}, SESSION]
+    await drive({"url": await listen(keep), **PATIENT}, TURN, candidate("a"), said, tool, TURN)
+    assert all(f'"type":"{kind}"' in "".join(bodies) for kind in ("turn", "model", "call", "tool"))
+    assert "private" not in "".join(bodies)
