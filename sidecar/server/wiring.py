@@ -50,9 +50,7 @@ def wire(daemon: "Daemon") -> None:
             services.add("openclaw config", config_watch)
 
     _add_fleet(daemon)
-    notifier = Notifier(hub)
-    hub.withdrawal_listeners.append(notifier.withdraw)
-    services.add("notify", notifier)
+    services.add("notify", Notifier(hub))
 
 
 def _add_fleet(daemon: "Daemon") -> None:

@@ -47,9 +47,15 @@ class Outbox:
         self._last_number = max(deliveries.rows, default=0)
         self.sent: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
+        self._dropped_for_removed = 0
 
     def __len__(self) -> int:
         return len(self._deliveries.rows)
+
+    @property
+    def dropped_in_all(self) -> int:
+        """Never falls, which Prometheus would take for a restart."""
+        return self.dropped.total() + self._dropped_for_removed
 
     def depth(self, target: str) -> int:
         return len(self._queues.get(target, ()))
@@ -99,7 +105,8 @@ class Outbox:
             self.discard(target)
             self._queues.pop(target, None)
             self._pauses.drop(target)
-            del self.sent[target], self.dropped[target]
+            self._dropped_for_removed += self.dropped.pop(target, 0)
+            del self.sent[target]
 
     def _head(self, target: str) -> Notice | None:
         queue = self._queues.get(target)

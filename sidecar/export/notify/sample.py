@@ -1,4 +1,4 @@
-"""The message of `sidecar notify test`."""
+"""A made-up message, to try targets with."""
 
 import asyncio
 import time
@@ -10,7 +10,8 @@ from sidecar.export.notify.notice import Notice
 from sidecar.export.notify.outbox import Outcome
 from sidecar.export.notify.post import open_session, post
 from sidecar.export.notify.settings import TargetSettings
-from sidecar.model.base import DEFAULT_RUNTIME, to_datetime
+from sidecar.export.notify.targets import TARGETS
+from sidecar.model.base import DEFAULT_RUNTIME, InputError, to_datetime
 from sidecar.model.incidents import Action, Incident
 
 
@@ -47,6 +48,19 @@ def sample_notice(now: float) -> Notice:
         incidents=[incident],
         test=True,
     )
+
+
+def unusable(targets: Mapping[str, TargetSettings]) -> dict[str, str]:
+    """Why no message could be made for some of the targets. It reads their secrets, and sends nothing."""
+    notice, reasons = sample_notice(time.time()), {}
+    for name, settings in targets.items():
+        try:
+            TARGETS[type(settings)].request(settings, notice, notice.time)
+        except InputError as error:
+            reasons[name] = str(error)
+        except ValueError:  # its text may quote the address
+            reasons[name] = "its address is not valid"
+    return reasons
 
 
 async def send_sample(targets: Mapping[str, TargetSettings]) -> dict[str, Outcome]:

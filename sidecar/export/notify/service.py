@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
-from typing import Any
 
 from aiohttp import ClientSession
 
@@ -14,8 +13,10 @@ from sidecar.export.notify.groups import MAX_MEMBERS, Group, Groups, Member
 from sidecar.export.notify.notice import Notice
 from sidecar.export.notify.outbox import Delivery, Outbox, Pause
 from sidecar.export.notify.post import open_session, post
+from sidecar.export.notify.sample import unusable
 from sidecar.export.notify.settings import NotifySettings, TargetSettings
 from sidecar.export.notify.targets import TARGETS
+from sidecar.hub import Hub
 from sidecar.model.base import Record, printable
 from sidecar.model.durations import seconds
 from sidecar.model.incidents import Incident
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 TICK = 0.25
 CLOSE_GRACE = 1.0
+CHECK_EVERY = 30.0
 
 
 class TargetStatus(Record, frozen=True):
@@ -32,7 +34,7 @@ class TargetStatus(Record, frozen=True):
     queued: int
     sent: int
     dropped: int
-    last_error: str | None  # of the latest call; none once one succeeds
+    last_error: str | None  # a secret that cannot be read, else how the latest call failed
 
 
 class NotifyStatus(Record, frozen=True):
@@ -42,7 +44,7 @@ class NotifyStatus(Record, frozen=True):
 
 
 class Notifier:
-    def __init__(self, hub: Any, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, hub: Hub, clock: Callable[[], float] = time.time) -> None:
         self._hub, self._clock = hub, clock
         groups: Table[str, Group] = Table(str, Group)
         members: Table[str, Member] = Table(str, Member)
@@ -59,14 +61,18 @@ class Notifier:
         self._gone: set[str] = set()
         self._repeated_at: dict[str, float] = {}
         self._calls: dict[str, asyncio.Task[None]] = {}
+        self._unusable: dict[str, str] = {}
+        self._check: asyncio.Task[None] | None = None
+        self._checked_at = 0.0
         self._session: ClientSession | None = None
         self._wake = asyncio.Event()
         self._closed = False
         hub.incident_listeners.append(self.see)
+        hub.withdrawal_listeners.append(self.withdraw)
 
     @property
     def _settings(self) -> NotifySettings:
-        return self._hub.rules.notify  # type: ignore[no-any-return]
+        return self._hub.rules.notify
 
     def see(self, incident: Incident) -> None:
         """Called on the hot path for every change, so it only takes a note."""
@@ -87,13 +93,15 @@ class Notifier:
                 await asyncio.sleep(TICK)
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), 5)
+                    await asyncio.wait_for(self._wake.wait(), 1)
 
     async def close(self) -> None:
         """What is unsent stays in the kept tables for the next start."""
         self._closed = True
         self._wake.set()
         self._take_changes(self._clock())
+        if self._check:
+            self._check.cancel()
         if calls := list(self._calls.values()):
             await asyncio.wait(calls, timeout=CLOSE_GRACE)
             for call in calls:
@@ -110,16 +118,18 @@ class Notifier:
                 outbox.depth(name),
                 outbox.sent[name],
                 outbox.dropped[name],
-                outbox.error(name),
+                self._unusable.get(name) or outbox.error(name),
             )
             for name, target in self._settings.targets.items()
         }
-        return NotifyStatus(len(outbox), outbox.dropped.total() + self._groups.dropped, targets)
+        return NotifyStatus(len(outbox), outbox.dropped_in_all + self._groups.dropped, targets)
 
     def tick(self) -> None:
         """Queues what is due, and starts a call to each target that is ready for one."""
         now, settings = self._clock(), self._settings
         self._follow(settings.targets)
+        if abs(now - self._checked_at) >= CHECK_EVERY and (not self._check or self._check.done()):
+            self._checked_at, self._check = now, asyncio.create_task(self._check_secrets(settings.targets))
         self._take_changes(now)
         for notice in self._groups.due(now, settings):
             for name in settings.targets:
@@ -155,8 +165,17 @@ class Notifier:
                 self._gone.discard(name)
                 self._repeated_at.pop(name, None)
                 self._outbox.forgive(name)
+        if targets != self._targets:
+            self._checked_at = 0
         self._outbox.keep_only(targets)
         self._targets = targets
+
+    async def _check_secrets(self, targets: dict[str, TargetSettings]) -> None:
+        """Or a missing secret would first show in the outage that it was meant to tell of."""
+        reasons = await asyncio.to_thread(unusable, targets) if targets else {}
+        for name, reason in reasons.items() - self._unusable.items():
+            log.warning("Notifications to %s cannot be sent: %s", printable(name), printable(reason))
+        self._unusable = reasons
 
     def _repeat(self, name: str, target: TargetSettings, now: float) -> None:
         every = TARGETS[type(target)].repeat_every
@@ -170,6 +189,8 @@ class Notifier:
         outcome = await post(self._session, target, notice)
         if outcome.error and self._targets.get(name) != target:
             return  # the new settings get their own try
+        if not outcome.error:
+            self._unusable.pop(name, None)
         if outcome.gone:
             self._gone.add(name)
         if outcome.error and (outcome.error != self._outbox.error(name) or not outcome.retry):

@@ -68,7 +68,8 @@ class TraceExport:
     def status(self) -> dict[str, object]:
         backend = self._backend
         counts = {"queued": self._queued, "sent": backend.sent, "dropped": self._pushed_out + backend.failed}
-        return {"endpoint": backend.host, "connected": not backend.problem, **counts, "problem": backend.problem}
+        told = {"detail": f"sending to {backend.host}", "error": backend.problem}
+        return {"endpoint": backend.host, "connected": not backend.problem, **counts, **told}
 
     @property
     def _queued(self) -> int:

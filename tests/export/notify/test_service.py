@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from sidecar.export.notify.service import Notifier
+from sidecar.export.notify.service import CHECK_EVERY, Notifier
 from tests.support.notify import BOT_TOKEN, CHATS, HOOK_SECRET, SIGNING_KEY, incident, settings, until
 
 
@@ -15,7 +15,8 @@ class Rig:
     """A notifier on a clock that the test moves. Its tables pass through JSON at a restart."""
 
     def __init__(self):
-        self.now, self.tables, self.incident_listeners = time.time(), {}, []
+        self.now, self.tables = time.time(), {}
+        self.incident_listeners, self.withdrawal_listeners = [], []
         self.aim()
         self.notifier = Notifier(self, lambda: self.now)
 
@@ -66,6 +67,29 @@ async def test_a_target_that_hangs_delays_no_other(rig, new_receiver, monkeypatc
     await rig.notifier.close()
     await running
     hung.hold.set()
+
+
+async def test_a_missing_secret_is_told_before_any_incident_and_once(rig, tmp_path, caplog):
+    secret = tmp_path / "url"
+    rig.aim(ops={"type": "slack", "url": {"file": str(secret)}})
+    for _ in range(2):
+        await rig.after(CHECK_EVERY)
+        await rig.notifier._check
+        assert "cannot be read: No such file" in rig.status("ops").last_error
+    assert caplog.text.count("Notifications to ops cannot be sent") == 1
+    secret.write_text("http://127.0.0.1/hook\n")
+    await rig.after(CHECK_EVERY)
+    await rig.notifier._check
+    assert rig.status("ops").last_error is None
+
+
+async def test_the_count_of_drops_outlasts_their_target(rig):
+    rig.aim(ops={"type": "slack", "url": {"env": "NOT_SET_HERE"}})
+    rig.report()
+    await rig.after(6)
+    rig.aim()
+    await rig.after(1)
+    assert (rig.notifier.status().queued, rig.notifier.status().dropped) == (0, 1)
 
 
 async def test_messages_their_order_and_a_stated_wait_outlive_a_restart(rig, receiver, monkeypatch):

@@ -181,7 +181,7 @@ def test_a_refusal_is_logged_once_and_export_recovers(serve, collector):
     for turns in (1, 2):
         engine_turn(sidecar, f"s{turns}", failing=())
         eventually(lambda turns=turns: export_status(sidecar)["dropped"] == 2 * turns)
-    assert "401" in export_status(sidecar)["problem"]
+    assert "401" in export_status(sidecar)["error"]
     assert Scrape(sidecar)("connected", service="traces") == 0
     collector.status = 200
     sidecar.call(
