@@ -20,7 +20,18 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    try:
+        return _open_for_reading(path, "mode=ro")
+    except sqlite3.OperationalError:
+        # A full or read-only disk cannot take the log's index. With an empty log, the file can be read without it.
+        wal = path.with_name(f"{path.name}-wal")
+        if wal.exists() and wal.stat().st_size:
+            raise
+        return _open_for_reading(path, "mode=ro&immutable=1")
+
+
+def _open_for_reading(path: Path, how: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True, isolation_level=None)
     try:
         if (version := version_of(connection)) > len(MIGRATIONS):
             raise InputError(
