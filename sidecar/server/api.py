@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sidecar.server.daemon import Daemon
 
 MAX_BODY_BYTES = 8 << 20
+MAX_BODY_VALUES = 500_000  # decoded, a value of three bytes can take two hundred
 BODY_TIMEOUT = 30.0
 
 _encode = msgspec.json.Encoder().encode
@@ -135,16 +136,23 @@ async def _json_body(request: web.Request) -> bytes:
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise RefusalError(413, too_large)
     try:
-        if request.content.is_eof() and "Content-Encoding" not in request.headers:
+        if (
+            request.content.is_eof()
+            and request.content.total_bytes <= MAX_BODY_VALUES
+            and "Content-Encoding" not in request.headers
+        ):
             return request.content.read_nowait() or b"null"
         async with asyncio.timeout(BODY_TIMEOUT):
-            return await request.read() or b"null"
+            body = await request.read() or b"null"
     except web.HTTPRequestEntityTooLarge:
         raise RefusalError(413, too_large) from None
     except TimeoutError:
         raise RefusalError(408, f"the body did not arrive within {BODY_TIMEOUT:.0f} s") from None
     except (web.RequestPayloadError, ConnectionError):
         raise RefusalError(400, "the body broke off, or is not in the encoding that it names") from None
+    if sum(map(body.count, b",[{")) > MAX_BODY_VALUES:
+        raise RefusalError(413, f"the body has more than {MAX_BODY_VALUES} commas and opening brackets")
+    return body
 
 
 def _what_is_wrong(error: Exception) -> str:
