@@ -5,6 +5,8 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from aiohttp.http import HttpProcessingError
+from aiohttp.web import RequestPayloadError
 from cachetools import LRUCache
 
 from sidecar.hub import Hub
@@ -39,6 +41,12 @@ def log_to_stderr(as_json: bool, level: str) -> None:
     handler.setFormatter(_LineFormatter(as_json))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("sidecar").setLevel(level.upper())
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request is answered and not logged: aiohttp would quote it, token or prompt and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | RequestPayloadError))
 
 
 class Journal:
