@@ -62,7 +62,7 @@ WireEvent = AttemptEvent | SwitchEvent | ToolEvent | TurnEndEvent
 
 def to_event(wire: WireEvent, classify: Classify, now: float, runtime: str | None = None) -> Event:
     """The error is classified here and goes no further."""
-    time = wire.time.timestamp() if wire.time else now
+    time = wire.time.timestamp() if wire.time and wire.time.year >= 1970 else now  # Go writes "unset" as year 1
     common: dict[str, Any] = {
         "session": wire.session,
         "time": time,

@@ -1,7 +1,9 @@
 """What a provider said when a call failed, and what that means."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta
 
 from sidecar.model.base import Record
 
@@ -26,7 +28,7 @@ ErrorClass = Literal[
 class ProviderError(Record, frozen=True, omit_defaults=True):
     """Classified and then dropped: a body can quote a prompt or a key, so it is never stored."""
 
-    status: int | None = None
+    status: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
     headers: dict[str, Any] | None = None
     body: Any = None
 
