@@ -211,6 +211,8 @@ class Breaker:
             if earlier.lease:
                 self._cancel(earlier, f"replaced by a later {order.directive.action}", now, in_hand)
         self.orders.add(order)
+        for oldest in self.orders.crowded_out():
+            self._cancel(oldest, "too many directives were waiting", now, in_hand)
         return order.directive
 
     def _record(self, incident: Incident, directive: Directive, why: str, now: float) -> None:

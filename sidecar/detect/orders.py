@@ -11,6 +11,7 @@ from sidecar.model.incidents import Directive, Lease
 from sidecar.model.table import Table
 
 MAX_HANDED_OVER = 1000  # in one answer
+MAX_WAITING_SESSIONS = 20_000  # with a pending directive
 MAX_SETTLED = 10_000  # kept so that a late or repeated acknowledgement is understood
 
 
@@ -68,6 +69,10 @@ class Orders:
     def of_runtime(self, runtime: str, origins: Collection[Origin | None] | None = None) -> list[Order]:
         orders = self._by_runtime.get(runtime, {}).values()
         return list(islice((order for order in orders if origins is None or order.origin in origins), MAX_HANDED_OVER))
+
+    def crowded_out(self) -> list[Order]:
+        """Those of the session that has waited longest, once too many wait."""
+        return self.of_session(next(iter(self._by_session))) if len(self._by_session) > MAX_WAITING_SESSIONS else []
 
     def all_pending(self) -> list[Order]:
         return [order for orders in self._by_session.values() for order in orders]
