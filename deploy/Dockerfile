@@ -1,0 +1,27 @@
+# From the project's root: docker build -f deploy/Dockerfile -t failover-sidecar .
+FROM python:3.13-slim AS build
+WORKDIR /src
+COPY pyproject.toml README.md ./
+COPY rules rules
+COPY sidecar sidecar
+RUN python -m venv --without-pip /opt/sidecar \
+ && python -m pip --python /opt/sidecar/bin/python install --no-cache-dir .
+
+FROM python:3.13-slim
+# 1000 is also the user of OpenClaw's image, whose private files the sidecar reads.
+RUN useradd --uid 1000 --no-create-home --home-dir /data sidecar \
+ && install -d -o 1000 -g 1000 -m 700 /data
+COPY --from=build /opt/sidecar /opt/sidecar
+# TMPDIR lets the root file system be read-only.
+ENV PATH=/opt/sidecar/bin:$PATH \
+    TMPDIR=/data \
+    SIDECAR_DATA=/data \
+    SIDECAR_OPS_LISTEN=0.0.0.0:4320 \
+    SIDECAR_LOG_FORMAT=json
+USER 1000:1000
+VOLUME /data
+EXPOSE 4320
+HEALTHCHECK --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "from urllib.request import *; build_opener(ProxyHandler({})).open('http://127.0.0.1:4320/readyz')"]
+ENTRYPOINT ["sidecar"]
+CMD ["serve"]
