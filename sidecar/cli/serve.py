@@ -8,6 +8,13 @@ import click
 from sidecar.cli.options import DEFAULT_LISTEN, PATH, data_option, duration, rules_option
 
 
+class _Header(click.types.StringParamType):
+    """In a variable, one a line: a value may hold spaces, as "Bearer abc" does."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.strip().splitlines()
+
+
 def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
     from sidecar.server.options import Address
 
@@ -52,7 +59,13 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
 )
 @click.option("--grpc-listen", metavar="HOST:PORT", callback=_address, help="A port for OTLP/gRPC.")
 @click.option("--upstream", metavar="URL", help="Forward all OTLP, unchanged, to this OTLP/HTTP collector.")
-@click.option("--upstream-header", multiple=True, metavar="NAME=VALUE", help="Sent to the upstream. May be repeated.")
+@click.option(
+    "--upstream-header",
+    type=_Header(),
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Sent to the upstream. May be repeated.",
+)
 @click.option("--share", metavar="URL", help="Share route health through Valkey or Redis, such as redis://valkey:6379.")
 @click.option(
     "--share-group", metavar="NAME", help="Share only with the sidecars of this name, which use the same keys."
