@@ -26,6 +26,7 @@ errorPatterns:
     text:
       - '(enoent|no such file|not found|failed to (read|load)).*(credentials?|auth(-profiles)?)\.json'
       - '(fail\w*|unable|could not|error) (to |while )?(refresh|renew)\w* .*(token|credential|oauth)'
+      - '(fail\w*|unable|could not|error) (to |while )?(get|load|obtain|fetch|resolv|retriev)\w* (\w+ ){0,2}(credentials?|access token)'
       - 'refresh token|token refresh|invalid grant'
       - 'could not (resolve auth|load (the default )?credentials)|unable to locate credentials|default credentials'
     unless: 'rate.?limit|too many requests|timed out|fetch failed|econn'
@@ -105,6 +106,7 @@ errorPatterns:
       - 'payment (required|method|is|failed|instrument)|credit card|deactivated workspace|premium (\w+ )?(quota|allowance)'
       - '(subscription|plan|trial|package|membership)( \w+){0,2} (expired|ended|inactive|lapsed|cancell?ed|required)'
       - '(no|requires? an?|have an?)( active| paid| valid)? (\w+ )?subscription\b|upgrade for access|to a paid (account|plan)'
+      - '^(code|type|reason): (billing|payment)|计费.{0,6}(冻结|停用|异常)'
       - 'quota is not enough|token quota.*exhausted|额度.{0,4}(不足|用尽|用完|耗尽)|充值'
     unless: 'rate.?limited upstream|subscription key|temporarily.*rate limit|rate.?limited on this model'
 
@@ -119,12 +121,14 @@ errorPatterns:
 
   - class: context_overflow
     text:
-      - 'context.?(length|window|size|limit|overflow)|max(imum)? (model|prompt|input|sequence|seq) len'
+      - 'context.?(length|window|size|limit|overflow|tokens)|max(imum)? (model|prompt|input|sequence|seq) len'
       - '(prompt|input|messages?|conversation|request|query|text|string)( \w+){0,2} (is |are |was )?too (long|large|big)'
       - '(payload|entity|body|content) (is )?too (large|big)|exceeds? (the )?max(imum)? (allowed )?(request |body )?size'
       - '(input|prompt|message|total|request|payload)s? (\w+ )?(tokens?|length|size|characters)\b.*(exceed|too (long|large)|(longer|greater|larger) than)'
       - '(exceed\w*|over) (the |your )?(\w+ ){0,3}(token limit|context|input length|message tokens)'
       - 'too many (input |prompt |total text )(tokens|bytes)|too many tokens:|reduce the length|range of input length'
+      - '(input|prompt)s?\b.{0,40}\btokens?\b.{0,20}too (long|large|big)|(reduce|shorten) (the |your )?(input|prompt|conversation)'
+      - '(input|prompt)s?\W* must (have|be) (less|fewer|shorter) than \d+ tokens'
       - 'inputs.? tokens \+|tokens to keep from|prompt exceeds|too large for model|tokens limit reached|max prompt tokens'
       - 'max.tokens must be at least 1, got -|content length exceeds|token limit exceeded|exceeds the available|n.keep.*n.ctx'
       - '(上下文|输入|prompt|提示词|tokens?).*(超长|过长|超过|超出)|超[过出].*(上下文|最大长度)'
@@ -146,6 +150,7 @@ errorPatterns:
       - 'model (is )?disabled|not activated the model|model not open|(period|promotion|preview) has ended|issue with the selected model'
       - 'not work with the specified model|(unknown|no) provider for model|could not find model|not support (this|the) model'
       - '\bmodel(:? \S+)? (is |was )?(not|isn''t) (currently )?(supported|available|enabled|allowed|loaded|valid|accessible)'
+      - 'no \W?model.?(name)?\W? (is )?(available|with|named|matching)|model\W* requires a newer|llm provider not provided'
       - 'not a valid model|model (identifier|id|name) is invalid|deployment not found|model (ids? )?is required'
       - '(no|not have|n''t have) (access to|permission to use) (the |this )?(requested )?model|not allowed to (use|access) .*model'
       - 'no (allowed |available )?(endpoints|providers|channels?) (are )?(found|available|for)|no models? loaded'
@@ -157,6 +162,8 @@ errorPatterns:
     text:
       - '(invalid|incorrect|missing|no|bad|wrong|expired|revoked|malformed) (\w+ )?(x-)?(api.?key|credentials?|(access|bearer|auth|oauth|api|session) token|authenticat|authoriz|jwt|subscription key)'
       - '(api.?key|credentials?|\b(access|auth\w*|oauth|security|bearer|ide|session) token|jwt)\b.*(invalid|not valid|expired|revoked|missing|not found|required|disabled|leaked|incorrect|not set|must be set|suspended|blocked)'
+      - '(pass|provide|supply|use|enter|need|requires?) an? valid (\w+ )?(api.?key|token|credential)|credentials (were |was )?not provided'
+      - 'no (\w+ ){1,2}credentials|header value \W?b?\W?bearer'
       - 'token (has |is |was )?(been )?(expired|revoked|invalidated)|expired token|provide (an|your) api key|unrecognized client'
       - '(organi[sz]ation|account|consumer|access)\b.*(disabled|deactivated|suspended|banned|terminated|locked|not active|inactive)'
       - 're-?authenticate|(sign|log)(ging|ing)? ?in again|run /login|has auth issue|access (is )?denied|(sso|oauth) session.*expired'
@@ -242,6 +249,7 @@ errorPatterns:
       - '(unable|failed|could not|cannot|couldn''t) (to )?(connect|establish)|connection attempts failed|fetch failed|failed to fetch'
       - 'network (error|connection|is unreachable|failure)|(socket|stream|websocket|connection).*(closed|disconnected|interrupted|ended)'
       - '(peer|side|server|remote end) (closed|disconnected)|premature close|\beof\b|received from peer|goaway|incomplete (chunked )?read|^\W*(\w*error: )?terminated'
+      - 'net::err.|no route to host|tunneling socket|payload is not completed|proxy ?error'
       - '(remote )?protocol error|read error|error sending request|error decoding response body|\b(ssl|tls)\b|certificate'
       - '超时|连接(失败|中断|被)|网络(错误|异常)'
     statuses: [none, 200, 408, 499, 500, 504]
@@ -250,7 +258,7 @@ errorPatterns:
   # ---- 3. The status, then the names that SDKs give to statuses ----
 
   - {class: server_error, statuses: [400, 404, 424], text: 'internal server error|bad gateway|upstream request failed$'}
-  - {class: bad_request, statuses: [5xx], text: 'bad request error|invalid request error|status\W+invalid argument'}
+  - {class: bad_request, statuses: [5xx], text: 'bad request error|invalid request error|status\W+invalid argument|roles must alternate'}
   - {class: server_error, statuses: [503], text: 'upstream connect error|internal server error'}
   - {class: auth, statuses: [401, 403, 407]}
   - {class: model_not_found, statuses: [404, 410]}
@@ -264,13 +272,13 @@ errorPatterns:
   - {class: bad_request, statuses: [400, 415, 422]}
 
   - class: auth
-    text: 'unauthori[sz]ed|unauthenticated|authenticat|oauth|not authorized|permission (denied|error)|access denied|forbidden|invalid (token|key)'
-  - {class: model_not_found, text: 'not found (error|exception)|status: not found|no endpoints found'}
+    text: 'unauthori[sz]ed|unauthenticated|authenticat|oauth|not authorized|permission (denied|error)|access denied|forbidden|invalid (token|key)|user not found'
+  - {class: model_not_found, text: 'not found (error|exception)|^\W*(\w+: )?((resource )?not found|model: \S+)\W*$|no endpoints found'}
   - {class: overloaded, text: '(service|temporarily|currently) unavailable|status: unavailable|no healthy upstream'}
   - class: bad_request
     text:
       - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|improperly formed|rejected (the )?(request|schema|payload)|ordering conflict|validation (error|exception)|unprocessable'
-      - '(does not|doesn''t) support|not supported|unsupported|not permitted|field required|must (be|have|contain|alternate)'
+      - '(does not|doesn''t) support|not supported|unsupported|not permitted|(field|is|are) required|must (be|have|contain|alternate)|expected .* but got'
       - 'tool (use|call|result).*(without|must|unexpected|missing|fail)|thought signature|thinking.*(block|signature)|参数.*(错误|有误|非法)'
   - class: server_error
     text:

@@ -38,7 +38,7 @@ _STATUSES = [
 ]
 _CODE = re.compile(r"""(?:code|type|status|reason)["']?[ :=]{1,3}["']?([\w.-]{1,80})|[(\[](\d{4,6})[)\]]""", re.I)
 _LEADING_CODE = re.compile(r"([\w.-]{1,80})(?::|\Z)")
-_WORD_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_WORD_BREAK = re.compile(r"_|(?<=[a-z])-(?=[a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _QUOTA_HEADER = re.compile(r"\b(?:x|anthropic|llm_provider)-[\w-]{0,40}(?:rate-?limit|codex|timeout)[\w-]*", re.I)
 
 
