@@ -19,6 +19,8 @@ def parse_yaml(text: str, source: str) -> Node:
         _check_events(text, source)
         documents = [found for found in yaml.compose_all(text, yaml.CBaseLoader) if found.value != ""]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):  # libyaml scans ahead, and some builds have a limit of their own
+            raise _too_deep(source) from None
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         tab = ". Indent with spaces, not tabs" if re.search(r"^ *\t", text, re.MULTILINE) else ""
@@ -31,13 +33,17 @@ def parse_yaml(text: str, source: str) -> Node:
     return _Builder(source).build(documents[0], (), documents[0]) if documents else Node({}, source)
 
 
+def _too_deep(source: str) -> InputError:
+    return InputError(f"{source} is nested more than {MAX_NESTING} levels deep")
+
+
 def _check_events(text: str, source: str) -> None:
     """Comes before composing, which recurses in C."""
     depth = 0
     for count, event in enumerate(yaml.parse(text, yaml.CBaseLoader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_NESTING:
-            raise InputError(f"{source} is nested more than {MAX_NESTING} levels deep")
+            raise _too_deep(source)
         if count > 3 * MAX_VALUES:  # a value has at most a key, a start and an end
             raise InputError(f"{source} holds more than {MAX_VALUES:,} values")
         if getattr(event, "tag", None) and event.start_mark:
