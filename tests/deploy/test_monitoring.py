@@ -79,7 +79,8 @@ def test_every_panel_has_data_after_an_outage(serve, prometheus):
     assert {title for title, answers in shown.items() if not any(value > 0 for _, value in answers[0])} == AT_REST
     assert shown["Loops now"] == shown["Pinned sessions"] == [[({}, 1)]]
     assert shown["Failed calls"] == [[({}, Scrape(sidecar)("attempts_total", outcome="failed"))]]
-    assert shown["Fallbacks"] == [[({"from": PRIMARY, "to": FALLBACK}, 6)]]
+    moves = {(labels["from"], labels["to"]): count for labels, count in shown["Fallbacks"][0]}
+    assert moves == {(PRIMARY, FALLBACK): 6, (FALLBACK, PRIMARY): 1}  # the unanswered turn probes the primary last
     assert query('ALERTS{alertname="FailoverLoopRunning", kind="ping_pong"}')
 
 
