@@ -77,6 +77,10 @@ class Activity:
     def has_run(self, run_id: str) -> bool:
         return run_id in self._runs
 
+    def has_answered(self, run_id: str | None) -> bool:
+        run = self._runs.get(run_id or "")
+        return bool(run and run.ended and (run.answered_by or run.recorded))
+
     def is_busy(self, row: Json) -> bool:
         """Older gateways list a session as failed while it retries, and as running for good after an abort."""
         if "hasActiveRun" in row:

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from operator import eq
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from sidecar.model.base import DEFAULT_RUNTIME
 from sidecar.model.incidents import Directive
@@ -16,7 +16,7 @@ from sidecar.openclaw.gateway import RefusedError, UnreachableError
 from sidecar.openclaw.link import Link
 from sidecar.openclaw.sessions import chosen_model, is_automatic
 from sidecar.openclaw.stopping import CannotError, stop
-from sidecar.openclaw.versions import why_not_pin
+from sidecar.openclaw.versions import why_not_intervene
 
 _AT_ONCE = 64
 _MAX_PUT_OFF = 10_000
@@ -30,6 +30,7 @@ class Actuator:
         self._link = link
         self._busy: set[str] = set()  # one directive at a time for a session
         self._put_off: TTLCache[str, float] = TTLCache(_MAX_PUT_OFF, _LATER)
+        self._declined: LRUCache[str, str] = LRUCache(_MAX_PUT_OFF)  # why, by incident
 
     async def run(self) -> None:
         await self._shorten_leases()
@@ -92,6 +93,7 @@ class Actuator:
         if directive.action == "unpin":
             return await self._unpin(directive, row)
         self._check_owner(directive, row)
+        self._check_safe(directive, row)
         if directive.action == "pin":
             return await self._pin(directive, row)
         if directive.action == "stop":
@@ -106,11 +108,19 @@ class Actuator:
         elif feed.key_of(session_id) != key and key in map(feed.key_of, list(self._link.sessions.strangers)):
             raise CannotError("the loop is in another gateway's session of this name, which shares the log")
 
+    def _check_safe(self, directive: Directive, row: Json) -> None:
+        """The breaker answers a declined pin with the next one and at last a stop, which would do more harm still."""
+        link, incident = self._link, directive.incident
+        if incident is None or directive.action == "block" or link.activity.pulse(row["key"]).looping:
+            return
+        chain = link.hub.engine.rules.plan(agent_of(row["key"])).chain
+        if why := self._declined.get(incident) or why_not_intervene(link.gateway.version, directive.model, chain):
+            self._declined[incident] = why
+            raise CannotError(why)
+
     async def _pin(self, directive: Directive, row: Json) -> str | None:
         link = self._link
         looping, by_hand = link.activity.pulse(row["key"]).looping, directive.incident is None
-        if why_not := why_not_pin(link.gateway.version, looping or by_hand):
-            raise CannotError(why_not)
         costs_fallbacks = link.traits.pin_turns_fallbacks_off and not looping
         if costs_fallbacks and not by_hand and not link.activity.is_busy(row):
             raise CannotError("the turn is over, and on this gateway a pin would leave the next one without fallbacks")

@@ -29,6 +29,8 @@ class CannotError(Exception):
 async def stop(link: Link, directive: Directive, row: Json) -> str:
     """Says what it took."""
     key, turn, message = row["key"], directive.turn, directive.message
+    if link.activity.has_answered(turn):
+        raise CannotError("the turn was answered first")
     # With the run's id, where that is known, the messages queued behind it are spared.
     run = {"runId": turn} if turn and link.activity.has_run(turn) else {}
     aborted = (await link.gateway.call("chat.abort", {"sessionKey": key, **run})).get("aborted")

@@ -1,7 +1,7 @@
 """What differs between OpenClaw versions. A row stands for behaviour seen on that very release."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from sidecar.openclaw.gateway import ADMIN, WRITE
@@ -54,8 +54,11 @@ def why_not_act(version: str, methods: Collection[str], scopes: Collection[str])
     return None
 
 
-def why_not_pin(version: str, pulled_back: bool) -> str | None:
-    """Why a pin could do harm here, if it could. A session that is being pulled back has no fallbacks to lose."""
-    if pulled_back or traits_of(version).known:
-        return None
-    return f"a pin has not been shown to be safe on OpenClaw {version}"
+def why_not_intervene(version: str, pin: str | None, chain: Sequence[str]) -> str | None:
+    """Why this pin, or with none a stop, could harm a session that is not being pulled back, if it could."""
+    traits = traits_of(version)
+    if not traits.known:
+        return f"a {'pin' if pin else 'stop'} has not been shown to be safe on OpenClaw {version}"
+    if traits.pin_turns_fallbacks_off and pin in chain[:-1]:
+        return f"on OpenClaw {version} a pin would take the later fallbacks away from this turn"
+    return None

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sidecar.model.base import InputError
 from sidecar.openclaw import config
 from sidecar.openclaw.chains import candidates, chains_of
-from sidecar.openclaw.versions import NEEDED_TO_ACT, traits_of, why_not_act, why_not_pin
+from sidecar.openclaw.versions import NEEDED_TO_ACT, traits_of, why_not_act, why_not_intervene
 
 OLD, NEW = traits_of("2026.3.28"), traits_of("2026.9.6")
 
@@ -157,12 +157,18 @@ def test_any_config_gives_well_formed_chains(value):
             assert all(model.split("/", 1))
 
 
-def test_an_unknown_version_is_pinned_only_when_it_shows_the_loop():
-    assert traits_of("2026.3.28-1").known
-    assert why_not_pin("2026.3.28", pulled_back=False) is None
+@pytest.mark.parametrize("pin", ["b/b", None])
+def test_an_unknown_version_is_neither_pinned_nor_stopped_outside_the_loop(pin):
+    assert why_not_intervene("2026.3.28-1", pin, ["a/a", "b/b"]) is None
     for version in "2026.3.31", "2027.1.1", "dev":
-        assert "not been shown" in why_not_pin(version, pulled_back=False)
-        assert why_not_pin(version, pulled_back=True) is None
+        assert "not been shown" in why_not_intervene(version, pin, ["a/a", "b/b"])
+
+
+def test_where_a_pin_turns_fallbacks_off_only_the_last_candidate_is_pinned():
+    chain = ["a/a", "b/b", "c/c"]
+    assert "later fallbacks" in why_not_intervene("2026.9.6", "b/b", chain)
+    assert why_not_intervene("2026.9.6", "c/c", chain) is None
+    assert why_not_intervene("2026.3.28", "b/b", chain) is None
 
 
 def test_a_gateway_that_offers_too_little_is_only_watched():
