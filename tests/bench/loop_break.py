@@ -1,6 +1,8 @@
 """Time from the first request or pull-back to the fallback's call, on the real OpenClaw 2026.3.28.
 
-python -m tests.bench.loop_break [RUNS]
+python -m tests.bench.loop_break [--gateway]
+
+The baseline is an agent of the same gateway for which the sidecar's detectors are off.
 """
 
 import asyncio
@@ -8,48 +10,47 @@ import statistics
 import sys
 import tempfile
 import time
-from datetime import datetime
+from pathlib import Path
 
-from tests.e2e.rig import Lab, until
-from tests.e2e.rig.lab import PULL_BACK
+from tests.e2e.rig import V3_28, SharedGateway, until
+from tests.e2e.rig.shared import Case
 
-BARS = {"fast spin": 5, "slow loop": 50}
-WATCHED = 60  # seconds that the gateway is given alone
+RUNS = 3
+SPIN_BAR, SLOW_BAR = 5, 50
+LEFT_ALONE = {"detectors": {"pingPong": {"mode": "off"}, "retryStorm": {"mode": "off"}}}
 
 
-async def run(form, how):
-    """Seconds until the fallback was called (none if it was not), with the pull-backs and requests before that."""
+async def loop(agent, watch):
+    """Seconds until the fallback was called (none if not in `watch`), the pull-backs, and the primary's requests."""
+    agent.set(a=429)
+    await agent.send()
+    await until(lambda: agent.called() or agent.pull_backs(), "the loop")
+    deadline = time.monotonic() + watch
+    await until(lambda: agent.called("b") or time.monotonic() > deadline, "the fallback")
+    began = min([*agent.pull_backs(), *(call.time for call in agent.called())])
+    rescue = next((call.time - began for call in agent.called("b")), None)
+    return rescue, len(agent.pull_backs()), len(agent.called("a"))
+
+
+def show(form, runs, bar):
+    rescues, pull_backs, requests = zip(*runs, strict=True)
+    took = "never" if None in rescues else f"{statistics.median(rescues):.1f} s (worst {max(rescues):.1f}, bar {bar})"
+    print(f"{form:32} {took:30} {statistics.median_high(pull_backs):10} {statistics.median_high(requests):8}")
+
+
+async def main(remote):
+    cases = [*[Case(cooling="a")] * RUNS, *[Case()] * RUNS, Case(rules=LEFT_ALONE), Case(cooling="a", rules=LEFT_ALONE)]
     with tempfile.TemporaryDirectory() as folder:
-        async with Lab(folder, {"a": 429, "b": "ok"}, cooling=["a"] * (form == "fast spin")) as lab:
-            await lab.start_gateway()
-            if how != "no sidecar":
-                await lab.sidecar(remote=how == "--gateway").start()
-            await lab.chat.send()
-            await until(lambda: lab.providers.calls or lab.pull_backs(), "the loop")
-            deadline = time.monotonic() + WATCHED
-            await until(lambda: lab.providers.called("b") or time.monotonic() > deadline, "the fallback")
-            pull_backs = [line.split()[0] for line in lab.gateway.log.splitlines() if PULL_BACK in line]
-            began = min(
-                [datetime.fromisoformat(pull_backs[0]).timestamp(), *(call.time for call in lab.providers.calls)]
-            )
-            rescue = next((call.time - began for call in lab.providers.called("b")), None)
-            return rescue, len(pull_backs), len(lab.providers.called("a"))
-
-
-async def main(runs):
-    print(f"{'form':10} {'attached by':12} {'fallback called after':32} {'pull-backs':>10} {'requests':>8}")
-    for form, bar in BARS.items():
-        for how in "no sidecar", "--openclaw", "--gateway":
-            rescues, pull_backs, requests = zip(
-                *[await run(form, how) for _ in range(1 if how == "no sidecar" else runs)], strict=True
-            )
-            if None in rescues:
-                took = f"not in {WATCHED} s"
-            else:
-                took = f"{statistics.median(rescues):.1f} s (worst {max(rescues):.1f}, bar {bar})"
-            counts = f"{statistics.median_high(pull_backs):10} {statistics.median_high(requests):8}"
-            print(f"{form:10} {how:12} {took:32} {counts}", flush=True)
+        async with SharedGateway(V3_28, remote=remote).running(cases, Path(folder)) as agents:
+            spins = [await loop(agent, 60) for agent in agents[:RUNS]]
+            *slow, slow_alone = await asyncio.gather(*(loop(agent, 70) for agent in agents[RUNS:-1]))
+            spin_alone = await loop(agents[-1], 10)
+    print(f"{'':32} {'fallback called after':30} pull-backs requests")
+    show("fast spin, left alone for 10 s", [spin_alone], SPIN_BAR)
+    show("fast spin", spins, SPIN_BAR)
+    show("slow loop, left alone for 70 s", [slow_alone], SLOW_BAR)
+    show("slow loop", slow, SLOW_BAR)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 3))
+    asyncio.run(main("--gateway" in sys.argv))

@@ -67,7 +67,7 @@ async def test_without_the_right_token_the_slow_loop_is_reported_and_never_calls
         assert "--gateway-token-file" in sidecar.log
 
 
-async def test_a_remote_gateway_is_rescued_again_after_a_restart_with_another_chain(tmp_path):
+async def test_a_remote_gateway_is_rescued_after_a_restart_as_an_unknown_version_with_another_chain(tmp_path):
     other = "agent:main:other"
     async with Lab(tmp_path, {"a": 429, "b": "ok", "c": "ok"}, cooling=["a"]) as lab:
         await lab.start_gateway()
@@ -77,8 +77,9 @@ async def test_a_remote_gateway_is_rescued_again_after_a_restart_with_another_ch
         config = json.loads(lab.config_path.read_text())
         config["agents"]["defaults"]["model"]["fallbacks"] = ["c/c-model"]
         lab.config_path.write_text(json.dumps(config))
+        lab.gateway.env["OPENCLAW_VERSION"] = "2026.3.30"
         await lab.start_gateway()
         await sidecar.attached()
         assert await lab.chat.ask(session=other) == "answer from c"
         assert results(await sidecar.closed(other)) == [("pin", "c/c-model", "done")]
-        assert "log from the gateway" in sidecar.log
+        assert "log from the gateway; this version is not known" in sidecar.log

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from datetime import datetime
 
 from tests.e2e.rig.lab import PULL_BACK, model
 from tests.e2e.rig.waiting import until
@@ -40,7 +41,9 @@ class Agent:
         return [call for letter in letters for call in self.lab.providers.called(self.provider(letter))]
 
     def pull_backs(self):
-        return len(re.findall(rf"{PULL_BACK} .* -> [abc]{self.number}/", self.lab.gateway.log))
+        """When each was logged."""
+        stamps = re.findall(rf"^(\S+) .*{PULL_BACK} .* -> [abc]{self.number}/", self.lab.gateway.log, re.MULTILINE)
+        return [datetime.fromisoformat(stamp).timestamp() for stamp in stamps]
 
     async def at_rest(self, seconds=12):
         """Whether nothing is called or pulled back for longer than any pause in a loop."""

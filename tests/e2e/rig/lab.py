@@ -198,6 +198,9 @@ class Lab:
             "OPENCLAW_PLUGIN_STAGE_DIR": str(install.STAGE),
             "OPENCLAW_STATE_DIR": str(self.state),
             **{f"OPENCLAW_{name}": "1" for name in SWITCHED_OFF},
+            # Else each agent's first turn stalls the gateway for seconds, in a search for providers that it ships.
+            "OPENCLAW_LIVE_GATEWAY": "1",
+            "OPENCLAW_LIVE_PROVIDERS": "none",
             # Some fetches at start-up have no switch. The mock, as their proxy, refuses them.
             "NODE_USE_ENV_PROXY": "1",
             "HTTP_PROXY": self.mock_url,

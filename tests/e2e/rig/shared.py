@@ -1,6 +1,7 @@
 """Runs many tests at once on one gateway and one sidecar, since most of their time is the gateway's own waiting."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ from tests.e2e.rig.lab import Lab
 
 
 @dataclass(frozen=True)
-class _Case:
-    body: object
+class Case:
+    body: object = None
     chain: str = "ab"
     cooling: str = ""
     two_keys: str = ""
@@ -24,7 +25,8 @@ class _Case:
 class SharedGateway:
     """The first of its tests that pytest calls runs all that are selected. Each then reports its own outcome."""
 
-    def __init__(self, version, rules=None, remote=False):
+    def __init__(self, version, rules=None, remote=False, prepare=None):
+        self._prepare = prepare  # awaited with the lab and its sidecar, before either starts
         self._version, self._rules, self._remote = version, rules or {}, remote
         self._cases = {}
         self._outcomes = {}
@@ -45,17 +47,25 @@ class SharedGateway:
             test.__signature__ = inspect.Signature(
                 [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
             )
-            self._cases[test] = _Case(body, **settings)
+            self._cases[test] = Case(body, **settings)
             return test
 
         return register
 
     async def _run(self, items, folder):
+        (folder / "agents.json").write_text(json.dumps(dict(enumerate(item.name for item in items)), indent=2))
         cases = [self._cases[item.function] for item in items]
+        async with self.running(cases, folder) as agents:
+            runs = [
+                case.body(agent, **(item.callspec.params if hasattr(item, "callspec") else {}))
+                for agent, case, item in zip(agents, cases, items, strict=True)
+            ]
+            return dict(zip(items, await asyncio.gather(*runs, return_exceptions=True), strict=True))
+
+    @contextlib.asynccontextmanager
+    async def running(self, cases, folder):
+        """An Agent for each case, once the sidecar has attached."""
         cast = {Agent(number, "main" if case.main else f"agent{number}"): case for number, case in enumerate(cases)}
-        (folder / "agents.json").write_text(
-            json.dumps({agent.number: item.name for agent, item in zip(cast, items, strict=True)}, indent=2)
-        )
 
         def providers(setting):
             return [agent.provider(letter) for agent, case in cast.items() for letter in getattr(case, setting)]
@@ -71,16 +81,14 @@ class SharedGateway:
         ) as lab:
             own_rules = [{"id": agent.name, **case.rules} for agent, case in cast.items() if case.rules]
             sidecar = lab.sidecar(rules={**self._rules, "agents": {"list": own_rules}}, remote=self._remote)
+            if self._prepare:
+                await self._prepare(lab, sidecar)
             await sidecar.start(attached=False)
             await lab.start_gateway()
             await sidecar.attached()
             for agent in cast:
                 agent.lab, agent.sidecar = lab, sidecar
-            runs = [
-                case.body(agent, **(item.callspec.params if hasattr(item, "callspec") else {}))
-                for (agent, case), item in zip(cast.items(), items, strict=True)
-            ]
-            return dict(zip(items, await asyncio.gather(*runs, return_exceptions=True), strict=True))
+            yield list(cast)
 
     def _add_agents(self, config, cast):
         defaults, entries = config["agents"]["defaults"], {"main": {"default": True}}
@@ -90,7 +98,8 @@ class SharedGateway:
             primary, *fallbacks = map(agent.model, case.chain)
             entry = entries.setdefault(agent.name, {})
             (defaults if case.main else entry)["model"] = {"primary": primary, "fallbacks": fallbacks}
-            entry.update({"heartbeat": heartbeat, **(case.config(agent) if case.config else {})})
+            entry.update(heartbeat=heartbeat, workspace=defaults["workspace"])
+            entry.update(case.config(agent) if case.config else {})
         if self._version == V9_6:
             config["agents"]["entries"] = entries
         else:
