@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
+
 from sidecar.model.base import SessionKey
 from sidecar.model.durations import spell
 from sidecar.model.incidents import Incident
@@ -42,6 +44,7 @@ class RouteRecord:
 class Overview:
     def __init__(self, status: Status) -> None:
         self.status, self._clock = status, words.Clock()
+        self._services: dict[str, dict[str, Any]] = msgspec.to_builtins(status.services)
 
     @property
     def verdict(self) -> str:
@@ -74,12 +77,12 @@ class Overview:
         status = self.status
         own = {"rules": status.rules.error, "history": status.store_error}
         found = [Row(name, error) for name, error in own.items() if error]
-        return _cut([*found, *(row for service in status.services.items() for row in _problems(*service))])
+        return _cut([*found, *(row for service in self._services.items() for row in _problems(*service))])
 
     @property
     def attached(self) -> list[Row]:
-        rows = [Row(name, told["detail"]) for name, told in self.status.services.items() if told.get("detail")]
-        rows += [Row(name, "followed") for name, told in self.status.services.items() if told.get("found")]
+        rows = [Row(name, told["detail"]) for name, told in self._services.items() if told.get("detail")]
+        rows += [Row(name, "followed") for name, told in self._services.items() if told.get("found")]
         for seen in self.status.runtimes:
             ago = spell((self.status.now - seen.last_seen).total_seconds())
             heard = f"{counted(seen.events, 'event')} by {_ORIGINS[seen.origin]}, the latest {ago} ago"
