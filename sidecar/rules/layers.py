@@ -1,11 +1,15 @@
 """Brings each layer of rules into one form, and lays one over another."""
 
+import re
+
 from sidecar.rules import openclaw_keys
 from sidecar.rules.schema import Agent, Rules
 from sidecar.rules.shape import find_problems
 from sidecar.rules.tree import MAX_PROBLEMS, KeyPath, Node, refuse
 
 _TARGETS = ("notify", "targets")
+# A name may hold spaces, so a lost comma or a dash indented too far makes one valid name of two.
+_TWO_MODELS = re.compile(r"[^\s/]+/[^\s/,][^\s,]*+[\s,]++(- )?[^\s/]+/")
 
 
 def checked(layer: Node) -> Node:
@@ -30,6 +34,15 @@ def checked(layer: Node) -> Node:
         block = _with(block, defaults=_agent(block.at("defaults"), openclaw_keys.DEFAULTS, aliases))
     refuse(find_problems(_with(layer, agents=block), Rules, whole=False) + _agent_problems(agents))
     return _with(layer, agents=_with(block, list=block.holding(list(agents.values()))))
+
+
+def refuse_joined_models(layer: Node) -> Node:
+    """For a checked layer that somebody typed."""
+    agents = [layer.at("agents", "defaults"), *layer.at("agents", "list").items]
+    names = (name for agent in agents for name in agent.at("model").leaves() if isinstance(name.value, str))
+    advice = "two models run together; give each as its own item of `fallbacks`, and check commas and indentation"
+    refuse([name.problem((), advice) for name in names if _TWO_MODELS.match(name.value)])
+    return layer
 
 
 def merge(base: Node, over: Node, path: KeyPath = ()) -> Node:

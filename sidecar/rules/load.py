@@ -10,7 +10,7 @@ import msgspec
 from sidecar.model.base import InputError
 from sidecar.rules.files import find_files, read_text
 from sidecar.rules.json5 import parse_json5
-from sidecar.rules.layers import checked, merge, with_agents_detectors
+from sidecar.rules.layers import checked, merge, refuse_joined_models, with_agents_detectors
 from sidecar.rules.schema import Rules
 from sidecar.rules.shape import find_problems
 from sidecar.rules.tree import Node, refuse
@@ -45,7 +45,7 @@ def layers_of(
     layers, problems = [checked(Node.of(under or {}, "openclaw.json"))], []
     for path, text in texts.items():
         try:
-            layers.append(checked(parse(path, text)))
+            layers.append(refuse_joined_models(checked(parse(path, text))))
         except InputError as error:
             problems += str(error).split("\n")
     refuse(problems)

@@ -78,6 +78,8 @@ class _Checker:
             yield node.problem(path, _without_values(str(error), node))
 
     def _unknown(self, key: str, known: list[str]) -> str:
+        if "." in key and key.partition(".")[0] in known:
+            return "unknown key; nest the keys instead of joining them with dots"
         home = next(_homes(key, self._root, ""), None)
         if likely := _likely(key, known, cutoff=0.8 if home is not None else 0.6):
             return f"unknown key; did you mean {likely}?"

@@ -110,6 +110,10 @@ def test_a_whole_openclaw_json_is_taken(write):
         ("agents: {$include: more.json}", "agents.$include: unknown key; the keys here are defaults, list"),
         ("agents: {defaults: {model: opus}}", "agents.defaults.model.primary: must be provider/name"),
         ("agents: {defaults: {model: {fallbacks: a/b}}}", "fallbacks: must be a list"),
+        ("agents: {defaults: {model: {fallbacks: [a/b c/d]}}}", "two models run together"),
+        ("agents: {list: [{id: x, model: 'a/b,c/d'}]}", "two models run together"),
+        ("agents:\n defaults:\n  model:\n   fallbacks:\n   - a/b\n     - c/d", "rules.yaml:5: two models run"),
+        ("failover.maxAttempts: 3", "nest the keys"),
         ("agents: {list: [{model: a/b}]}", "agents.list[0]: needs id"),
         ("agents: {list: [{id: 7}]}", "put it in quotes"),
         ("agents: {list: [{id: x}], entries: {x: {}}}", "has the id of an earlier agent"),
@@ -129,6 +133,12 @@ def test_a_whole_openclaw_json_is_taken(write):
 def test_a_wrong_file_is_told_where_and_why(refusal, content, message):
     assert message.removeprefix("rules.yaml") in refusal(content)
     assert refusal(content).startswith("rules.yaml:")
+
+
+@pytest.mark.parametrize("model", ["local/My Model 7B", "local//srv/My Models/x.gguf", "openrouter/meta/llama"])
+def test_a_model_may_have_spaces_and_slashes(write, model):
+    rules = load_rules([write(f"agents: {{defaults: {{model: {model}}}}}", "rules.yaml")])
+    assert rules.agents.defaults.model.primary == model
 
 
 def test_all_wrong_files_are_named_though_a_later_one_hides_the_value(write, tmp_path):
