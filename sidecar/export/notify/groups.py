@@ -39,7 +39,7 @@ class Member(Record):
 class Group(Record, kw_only=True):
     id: str
     outage: tuple[str, str]
-    labels: dict[str, str] = {}  # noqa: RUF012
+    labels: dict[str, str] = {}
     joined_at: float
     stirred_at: float  # when a member last joined, reopened, ended or was withdrawn
     waiting_since: float | None = None  # when the first news that is still untold came
