@@ -62,8 +62,10 @@ class Session:
         state = self.state
         if not state.detectors and not state.findings:
             return None
-        unjudged = (turn.last + TURN_SILENCE for turn in state.turns if not turn.judged and turn.trail.marks)
-        return min([*unjudged, *map(self._quiet_at, state.findings)], default=None)
+        times = [turn.last + TURN_SILENCE for turn in state.turns if not turn.judged and turn.trail.marks]
+        if state.findings:
+            times += map(self._quiet_at, state.findings)
+        return min(times) if times else None
 
     def advance(self, time: float) -> None:
         state = self.state
@@ -165,10 +167,10 @@ class Session:
         if not wakes and not state.detectors:
             return
         state.detectors = [detector for detector in state.detectors if not self._is_stale(detector, event.time, turn)]
+        awake = [type(detector) for detector in state.detectors if detector.turn in (None, turn.id)] if wakes else ()
         for kind in wakes:
-            scope = turn.id if kind.per_turn else None
-            if not any(type(detector) is kind and detector.turn == scope for detector in state.detectors):
-                state.detectors.append(kind(turn=scope, last_shown=event.time))
+            if kind not in awake:
+                state.detectors.append(kind(turn=turn.id if kind.per_turn else None, last_shown=event.time))
         scene = Scene(turn, state.waits, self._rules.engine)
         for detector in list(state.detectors):
             concerned = to_all_turns or detector.turn in (None, turn.id)

@@ -4,6 +4,7 @@ A cooldown has a binding part, which the provider stated, and a guessed part, wh
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from sidecar.engine.settings import EngineRules
@@ -36,6 +37,7 @@ class Scope(NamedTuple):
         return Scope(kind, route.model, route.profile if kind == "route" else None)
 
 
+@lru_cache(maxsize=1024)
 def scopes_of(route: Route) -> tuple[Scope, Scope, Scope]:
     return Scope.of("route", route), Scope.of("profile", route), Scope.of("model", route)
 

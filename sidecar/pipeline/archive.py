@@ -24,6 +24,9 @@ class Archive(Protocol):
     def add_event(self, event: Event, now: float) -> Position | None:
         """None for a repeat."""
 
+    def begins_with(self, key: SessionKey, events: int) -> bool:
+        """Whether no more than this many events, and no snapshot, are all that is known of the session."""
+
     def events_after(self, key: SessionKey, position: Position, limit: int | None) -> list[tuple[Position, Event]]: ...
 
     def snapshot_before(self, key: SessionKey, time: float) -> Snapshot | None: ...

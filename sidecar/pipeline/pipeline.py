@@ -100,7 +100,9 @@ class Pipeline:
     def _run(self, key: SessionKey, placed: list[tuple[Position, Event]], now: float) -> SessionState:
         watch, since = self._watches.get(key), inf
         earliest = placed[0][0].time if placed else inf
-        if watch is None or earliest < watch.state.clock:
+        if watch is None and placed and self._archive.begins_with(key, len(placed)):
+            watch = _Watch(SessionState())
+        elif watch is None or earliest < watch.state.clock:
             arrived = len(placed)
             watch, placed = self._rewind(key, earliest, MAX_REPLAY + arrived)
             if watch.state.clock or len(placed) > arrived:

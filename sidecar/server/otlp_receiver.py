@@ -23,7 +23,7 @@ MAX_PENDING_BYTES = 96 * 2**20
 MAX_PENDING_REQUESTS = 256
 RETRY_AFTER = 1  # seconds
 
-_EVENTS_AT_ONCE = 16
+_EVENTS_AT_ONCE = 8  # more cost less each, but hold up a hook for longer
 _TICK = 0.5
 
 

@@ -31,6 +31,13 @@ class SqlArchive:
         )
         return Position(event.time, self._arrival) if added else None
 
+    def begins_with(self, key: SessionKey, events: int) -> bool:
+        return not self._database.read(
+            "SELECT 1 FROM events WHERE runtime = ?1 AND session = ?2"
+            " UNION ALL SELECT 1 FROM snapshots WHERE runtime = ?1 AND session = ?2 LIMIT 1 OFFSET ?3",
+            (*key, events),
+        )
+
     def events_after(self, key: SessionKey, position: Position, limit: int | None) -> list[tuple[Position, Event]]:
         rows = self._database.read(
             "SELECT time, arrival, body FROM events WHERE runtime = ?1 AND session = ?2"

@@ -34,8 +34,9 @@ _messages = msgspec.json.Decoder(list[Raw])
 def answered_tools(request: str, time: float) -> tuple[ToolCall, ...] | None:
     """The tool calls whose results end this request. None if it cannot be read, as when it was cut short."""
     try:
-        messages = _messages_of(request) if request else None
-        return None if messages is None else _last_step(messages, time)
+        if not request or (messages := _messages_of(request)) is None:
+            return None
+        return _last_step(messages, time) if "tool" in request or "function_call" in request else ()
     except _UNREADABLE:
         return None
 

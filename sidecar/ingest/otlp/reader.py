@@ -77,12 +77,13 @@ class SpanReader:
         return sorted(filter(None, self.settle(0, wait=0)), key=_time)
 
     def add(self, span: Span) -> None:
+        trace = self._trace_of(span)
+        span.tools_known = trace.has_tool_spans
         facts: Iterable[Fact] = own.marks(span)
         for dialect in DIALECTS:
             if (found := dialect(span)) is not None:
                 facts = [*found, *facts] if facts else found
                 break
-        trace = self._trace_of(span)
         attributes = span.attributes
         for key in SESSION_KEYS[: trace.session_rank]:
             if key in attributes and (session := text(attributes, key)):

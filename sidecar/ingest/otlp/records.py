@@ -82,3 +82,4 @@ class Span(Struct, gc=False):
     status_message: str
     attributes: Attributes
     events: Sequence[SpanEvent]
+    tools_known: bool = False  # tool spans have come in its trace, so its messages need not be read

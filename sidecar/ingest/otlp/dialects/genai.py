@@ -19,7 +19,7 @@ def read(span: Span) -> Sequence[Fact] | None:
     is_call = operation in _MODEL_CALLS if operation else not span.name.startswith(_OTHER_WORK)
     if not (is_call and (call := model_call(span))):
         return None
-    if call.outcome == "ok":
+    if call.outcome == "ok" and not span.tools_known:
         tools = answered_tools(text(attributes, "gen_ai.input.messages"), span.start / 1e9)
         call.tools = asked_tools(text(attributes, "gen_ai.output.messages"), span.end / 1e9) if tools is None else tools
     return (call,)

@@ -48,7 +48,7 @@ def _model_call(span: Span) -> Sequence[Call]:
         return ()
     # `llm.model_name` is the requested name on failure, and the response's on success.
     call = call_of(span, text(attributes, "llm.provider", "llm.system"), name, requested=bool(requested) or span.failed)
-    if call.outcome == "ok":
+    if call.outcome == "ok" and not span.tools_known:
         tools = answered_tools(text(attributes, "input.value"), span.start / 1e9)
         call.tools = tuple(_asked_tools(span)) if tools is None else tools
     return (call,)
