@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from sidecar.engine.refusals import EngineError
 from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH, Name, Record, SessionKey
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 MAX_BODY_BYTES = 8 << 20
 MAX_BODY_VALUES = 500_000  # decoded, a value of three bytes can take two hundred
+MAX_BYTES_ARRIVING = 64 << 20  # of all bodies together; past that only small ones are read
+SMALL_BODY = 64 << 10
 BODY_TIMEOUT = 30.0
 
 _encode = msgspec.json.Encoder().encode
@@ -85,7 +88,7 @@ class Endpoint(NamedTuple):
                 query = (
                     msgspec.convert(dict(request.query), query_type, strict=False) if request.query_string else no_query
                 )
-                body = decode(await _json_body(request)) if decode else None
+                body = decode(await _json_body(request, daemon)) if decode else None
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 return problem(400, _what_is_wrong(error))
             except RefusalError as refusal:
@@ -127,7 +130,7 @@ def problem(status: int, detail: str) -> web.Response:
     return web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)
 
 
-async def _json_body(request: web.Request) -> bytes:
+async def _json_body(request: web.Request, daemon: "Daemon") -> bytes | bytearray:
     if not request.body_exists:
         return b"null"
     if request.content_type != "application/json":
@@ -135,6 +138,7 @@ async def _json_body(request: web.Request) -> bytes:
     too_large = f"the body is larger than {MAX_BODY_BYTES >> 20} MiB"
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise RefusalError(413, too_large)
+    body = bytearray()
     try:
         if (
             request.content.is_eof()
@@ -143,16 +147,22 @@ async def _json_body(request: web.Request) -> bytes:
         ):
             return request.content.read_nowait() or b"null"
         async with asyncio.timeout(BODY_TIMEOUT):
-            body = await request.read() or b"null"
-    except web.HTTPRequestEntityTooLarge:
-        raise RefusalError(413, too_large) from None
+            async for chunk in request.content.iter_any():
+                body += chunk
+                daemon.bytes_arriving += len(chunk)
+                if len(body) > MAX_BODY_BYTES:
+                    raise RefusalError(413, too_large)
+                if len(body) > SMALL_BODY and daemon.bytes_arriving > MAX_BYTES_ARRIVING:
+                    raise RefusalError(429, "too many large bodies are arriving at once; try again")
     except TimeoutError:
         raise RefusalError(408, f"the body did not arrive within {BODY_TIMEOUT:.0f} s") from None
-    except (web.RequestPayloadError, ConnectionError):
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise RefusalError(400, "the body broke off, or is not in the encoding that it names") from None
+    finally:
+        daemon.bytes_arriving -= len(body)
     if sum(map(body.count, b",[{")) > MAX_BODY_VALUES:
         raise RefusalError(413, f"the body has more than {MAX_BODY_VALUES} commas and opening brackets")
-    return body
+    return body or b"null"
 
 
 def _what_is_wrong(error: Exception) -> str:

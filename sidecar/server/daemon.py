@@ -53,6 +53,7 @@ class Daemon:
         self.ops_app = web.Application()  # probes and metrics again, for --ops-listen
         self.endpoints: list[Endpoint] = []
         self.address = options.listen
+        self.bytes_arriving = 0  # of hook bodies that are not yet whole
         self._runners: list[web.AppRunner] = []
         wire(self)
 

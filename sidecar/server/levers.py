@@ -12,7 +12,7 @@ from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
 if TYPE_CHECKING:
     from sidecar.server.daemon import Daemon
 
-MAX_PIN_DAYS = 366
+MAX_PIN = 366 * 86400
 
 endpoints = Endpoints()
 
@@ -40,8 +40,10 @@ async def pin_session(daemon: "Daemon", call: Call) -> PinAnswer:
     """Have the runtime set a session to a model. Where the engine drives it, this sets the user's override."""
     core, key, now, directive = daemon.hub.core, call.session, time.time(), None
     _refuse_if_observing(daemon)
-    if call.body.duration and seconds(call.body.duration) > MAX_PIN_DAYS * 86400:
-        raise RefusalError(422, f"`duration` may be {MAX_PIN_DAYS}d at most; leave it out to pin until further notice")
+    if call.body.duration and seconds(call.body.duration) > MAX_PIN:
+        raise RefusalError(
+            422, f"`duration` may be {MAX_PIN // 86400}d at most; leave it out to pin until further notice"
+        )
     if core.pipeline.state_of(key, now).engine_driven:
         if call.body.duration:
             raise RefusalError(409, "the engine drives this session, and its override takes no `duration`")

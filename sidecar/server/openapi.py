@@ -41,7 +41,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Json], query: Json) -> Jso
         401,
         403,
         *endpoint.refusals,
-        *((408, 413, 415) if endpoint.body else ()),
+        *((408, 413, 415, 429) if endpoint.body else ()),
         *([404] if in_path else ()),
     }
     refused = {"application/problem+json": {"schema": schemas[Problem]}}
