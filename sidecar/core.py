@@ -1,9 +1,11 @@
 """The engine, the pipeline and the breaker on one database. It is handed the time, so it runs on any clock."""
 
+import logging
 from collections.abc import Callable, Iterable
 from hashlib import blake2b
 from itertools import islice
 from random import Random
+from typing import Any
 
 import msgspec
 
@@ -11,15 +13,18 @@ from sidecar.detect.breaker import Breaker
 from sidecar.engine.engine import Engine
 from sidecar.engine.health import Health
 from sidecar.model.base import SessionKey
+from sidecar.model.durations import spell
 from sidecar.model.events import Event
 from sidecar.model.table import Table
 from sidecar.pipeline.ledger import Ledger
-from sidecar.pipeline.pipeline import Pipeline
+from sidecar.pipeline.pipeline import CLOCK_SLACK, Pipeline
 from sidecar.rules.schema import Rules
 from sidecar.store.archive import SqlArchive
 from sidecar.store.database import Database
 from sidecar.store.history import Filter, History
 from sidecar.store.state import StateKeeper
+
+log = logging.getLogger(__name__)
 
 SESSIONS_IN_A_TICK = 500
 _BATCH = 2000
@@ -54,7 +59,8 @@ class Core:
         self.state.keep_turns(self.engine.turns, now)
         self.engine.resume()
         self.breaker.orders.resume()
-        self.ledger.now = now
+        self.ledger.now, self._latest = now, archive.last_saved
+        self._watch_clock(now)
 
     @property
     def version(self) -> int:
@@ -76,6 +82,7 @@ class Core:
 
     def take(self, events: Iterable[Event], now: float) -> list[Event]:
         """Gives the ones that were no repeats."""
+        self._watch_clock(now)
         if self._emitted:
             emitted = self._emitted.copy()
             self._emitted.clear()
@@ -101,6 +108,7 @@ class Core:
 
     def tick(self, now: float) -> None:
         """What time alone brings about. Call it about once a second."""
+        self._watch_clock(now)
         self.engine.expire(now)
         self.pipeline.tick(now, SESSIONS_IN_A_TICK)
         self.breaker.tick(now, lambda key: self.is_idle(key, now))
@@ -118,6 +126,19 @@ class Core:
         self.state.save()
         self.database.commit()
 
+    def _watch_clock(self, now: float) -> None:
+        """When the clock is set back, so is every deadline: a wait of a minute must not become one of a day."""
+        step, self._latest = now - self._latest, now
+        if step < -CLOCK_SLACK:
+            log.warning("The clock went back by %s", spell(-step))
+            _shift(
+                self.health.cooldowns, step, "since", "until", "bound_until", "stated_at", "probe_seen", "probe_failed"
+            )
+            _shift(self.breaker.leases.table, step, "since", "not_before")
+            _shift(self.breaker.orders.table, step, "created", "handed_over")
+            _shift(self.engine.turns, step, "updated")
+            self.pipeline.clock_went_back(now)
+
     def _version_of(self, rules: Rules) -> int:
         """Rises with each change, also over a restart."""
         digest = blake2b(msgspec.json.encode(rules, order="deterministic"), digest_size=16).digest()
@@ -125,6 +146,14 @@ class Core:
             self._versions.put(digest, max(self._versions.rows.values(), default=0) + 1)
             self._versions.trim(1)
         return self._versions.rows[digest]
+
+
+def _shift(table: Table[Any, Any], step: float, *times: str) -> None:
+    for key, row in table.rows.items():
+        for name in times:
+            if time := getattr(row, name):
+                setattr(row, name, time + step)
+        table.touch(key)
 
 
 def examine(events: Iterable[Event], rules: Rules, now: float) -> History:

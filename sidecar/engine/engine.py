@@ -58,6 +58,8 @@ class Engine:
         for turn in sorted(self.turns.rows.values(), key=lambda turn: turn.updated):
             self.turns.rows.move_to_end(turn.key)  # `expire` relies on this order
             self._index(turn)
+            if turn.rules_version not in self.rulebooks.rows:  # lost to damage
+                turn.rules_version = self.rules.version
         self.use_rules(self.rules)
 
     def classifier(self, version: int) -> Classifier:

@@ -27,7 +27,9 @@ class Archive(Protocol):
     def begins_with(self, key: SessionKey, events: int) -> bool:
         """Whether no more than this many events, and no snapshot, are all that is known of the session."""
 
-    def events_after(self, key: SessionKey, position: Position, limit: int | None) -> list[tuple[Position, Event]]: ...
+    def events_after(
+        self, key: SessionKey, position: Position, until: float, limit: int | None
+    ) -> list[tuple[Position, Event]]: ...
 
     def snapshot_before(self, key: SessionKey, time: float) -> Snapshot | None: ...
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from hashlib import blake2b
 from itertools import count
+from math import inf
 
 from msgspec.structs import replace
 
@@ -31,9 +32,12 @@ class Ledger:
         for listener in self.listeners:
             listener(incident)
 
-    def reconcile(self, key: SessionKey, findings: list[Finding], since: float, breaker: Breaker | None) -> bool:
+    def reconcile(
+        self, key: SessionKey, findings: list[Finding], since: float, until: float, breaker: Breaker | None
+    ) -> bool:
         """`findings` are all that were open at some time after `since`. True if any incident began or ended."""
-        unclaimed = self._archive.incidents_since(key, since + _ROUNDING)
+        stored = self._archive.incidents_since(key, since + _ROUNDING)
+        unclaimed = [old for old in stored if (old.ended_at or old.last_seen).timestamp() <= until]
         claimed: set[str] = set()
         turned = False
         for finding in sorted(findings, key=lambda finding: finding.first):
@@ -51,6 +55,14 @@ class Ledger:
         for mistaken in unclaimed:
             turned |= self._withdraw(mistaken, breaker)
         return turned
+
+    def end_future_incidents(self, key: SessionKey, horizon: float, breaker: Breaker | None) -> None:
+        for incident in self._archive.incidents_since(key, inf):
+            if incident.last_seen.timestamp() > horizon:
+                incident.state, incident.ending, incident.ended_at = "ended", "silence", incident.last_seen
+                if breaker:
+                    breaker.close(incident, self.now)
+                self.save(incident)
 
     def _withdraw(self, incident: Incident, breaker: Breaker | None) -> bool:
         """One that a runtime may have acted on stays on record."""

@@ -7,6 +7,7 @@ dropped from memory, or lost in a crash, comes back the same way.
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from contextlib import suppress
 from math import inf
 from operator import attrgetter
 
@@ -27,6 +28,7 @@ MAX_AWAITED_SESSIONS = 100_000  # whose silence will mean something
 MAX_REPLAY = 4096  # an event that this many of its session have overtaken is only stored
 SNAPSHOT_EVERY = 64
 CHEAP_REPLAY = 8
+CLOCK_SLACK = 5.0  # what is stored as later than this after now is from before the clock was set back
 
 _START = Position(-inf, 0)
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(SessionState).decode
@@ -70,6 +72,14 @@ class Pipeline:
         for key in [key for key, due in self._due.items() if due <= now][:limit]:
             self._run(key, [], now)
 
+    def clock_went_back(self, now: float) -> None:
+        """What now lies in the future is left out of detection. A fault that goes on is found anew."""
+        self._ledger.now = now
+        self._watches.clear()
+        for key in self._archive.sessions_with_open_incidents():
+            self._ledger.end_future_incidents(key, now + CLOCK_SLACK, self._breaker)
+            self._due[key] = now
+
     def state_of(self, key: SessionKey, now: float) -> SessionState:
         self._ledger.now = now
         return self._run(key, [], now)
@@ -104,7 +114,7 @@ class Pipeline:
             watch = _Watch(SessionState())
         elif watch is None or earliest < watch.state.clock:
             arrived = len(placed)
-            watch, placed = self._rewind(key, earliest, MAX_REPLAY + arrived)
+            watch, placed = self._rewind(key, earliest, MAX_REPLAY + arrived, now + CLOCK_SLACK)
             if watch.state.clock or len(placed) > arrived:
                 since = watch.state.clock
         session = Session(watch.state, self.rules)
@@ -117,17 +127,22 @@ class Pipeline:
         if session.changed or since != inf:
             findings = [*session.closed, *session.state.findings]
             # With a snapshot at every beginning and end, a mere recall never judges a past incident anew.
-            if self._ledger.reconcile(key, findings, since, self._breaker):
+            if self._ledger.reconcile(key, findings, since, now + CLOCK_SLACK, self._breaker):
                 self._snapshot(key, watch, now)
         self._keep(key, watch, session.due(), now)
         return watch.state
 
-    def _rewind(self, key: SessionKey, time: float, limit: int | None) -> tuple[_Watch, list[tuple[Position, Event]]]:
-        snapshot = self._archive.snapshot_before(key, time)
-        watch = _Watch(_decode(snapshot.state), snapshot.position) if snapshot else _Watch(SessionState())
-        placed = self._archive.events_after(key, watch.position, limit and limit + 1)
+    def _rewind(
+        self, key: SessionKey, time: float, limit: int | None, horizon: float
+    ) -> tuple[_Watch, list[tuple[Position, Event]]]:
+        snapshot = self._archive.snapshot_before(key, min(time, horizon))
+        watch = _Watch(SessionState())
+        if snapshot:
+            with suppress(msgspec.DecodeError, ValueError, TypeError):  # the events make up for a damaged one
+                watch = _Watch(_decode(snapshot.state), snapshot.position)
+        placed = self._archive.events_after(key, watch.position, horizon, limit and limit + 1)
         if limit and len(placed) > limit:
-            watch, placed = self._rewind(key, inf, None)
+            watch, placed = self._rewind(key, inf, None, horizon)
             return watch, [(position, event) for position, event in placed if position.time >= watch.state.clock]
         if time != inf:
             self._archive.drop_snapshots_after(key, time)

@@ -9,6 +9,7 @@ from sidecar.model.events import Attempt, Event
 from sidecar.model.incidents import Incident
 from sidecar.pipeline.archive import Position, Snapshot
 from sidecar.store.database import Database
+from sidecar.store.rows import readable
 
 SNAPSHOTS_OF_SESSION = 80
 
@@ -20,7 +21,9 @@ decode_incident = msgspec.json.Decoder(Incident).decode
 class SqlArchive:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._arrival: int = database.read("SELECT coalesce(max(arrival), 0) FROM events")[0][0]
+        last = database.read("SELECT arrival, saved FROM events ORDER BY arrival DESC LIMIT 1") or [(0, 0.0)]
+        self._arrival: int = last[0][0]
+        self.last_saved: float = last[0][1]  # by an earlier run
 
     def add_event(self, event: Event, now: float) -> Position | None:
         self._arrival += 1
@@ -38,13 +41,15 @@ class SqlArchive:
             (*key, events),
         )
 
-    def events_after(self, key: SessionKey, position: Position, limit: int | None) -> list[tuple[Position, Event]]:
+    def events_after(
+        self, key: SessionKey, position: Position, until: float, limit: int | None
+    ) -> list[tuple[Position, Event]]:
         rows = self._database.read(
             "SELECT time, arrival, body FROM events WHERE runtime = ?1 AND session = ?2"
-            " AND time >= ?3 AND (time > ?3 OR arrival > ?4) ORDER BY time, arrival LIMIT ?5",
-            (*key, *position, limit or -1),
+            " AND time BETWEEN ?3 AND ?5 AND (time > ?3 OR arrival > ?4) ORDER BY time, arrival LIMIT ?6",
+            (*key, *position, until, limit or -1),
         )
-        return [(Position(time, arrival), decode_event(body)) for time, arrival, body in rows]
+        return list(readable(lambda time, arrival, body: (Position(time, arrival), decode_event(body)), rows))
 
     def snapshot_before(self, key: SessionKey, time: float) -> Snapshot | None:
         rows = self._database.read(
@@ -68,7 +73,7 @@ class SqlArchive:
 
     def incident(self, incident_id: str) -> Incident | None:
         rows = self._database.read("SELECT body FROM incidents WHERE id = ?", (incident_id,))
-        return decode_incident(rows[0][0]) if rows else None
+        return next(readable(decode_incident, rows), None)
 
     def incidents_since(self, key: SessionKey, time: float) -> list[Incident]:
         rows = self._database.read(
@@ -76,7 +81,7 @@ class SqlArchive:
             " WHERE runtime = ? AND session = ? AND ended >= ? ORDER BY first_seen",
             (*key, time),
         )
-        return [decode_incident(body) for (body,) in rows]
+        return list(readable(decode_incident, rows))
 
     def save_incident(self, incident: Incident, now: float) -> None:
         ended = incident.ended_at.timestamp() if incident.ended_at else inf

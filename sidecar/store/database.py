@@ -19,6 +19,10 @@ INCIDENTS_CARRIED = 1000  # into memory, when the disk fails
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
+class _DamageError(sqlite3.DatabaseError):
+    sqlite_errorname = "SQLITE_CORRUPT"
+
+
 def open_for_reading(path: Path) -> sqlite3.Connection:
     try:
         return _open_for_reading(path, "mode=ro")
@@ -140,7 +144,7 @@ class Database:
         if not self._damaged:
             try:
                 return _connect(path)
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
                 if not _is_damage(error):
                     raise
         aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}")
@@ -179,11 +183,22 @@ def _connect(path: Path) -> sqlite3.Connection:
         for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "journal_size_limit=33554432"):
             connection.execute(f"PRAGMA {pragma}")
         migrate(connection)
-        connection.execute("SELECT count(*) FROM state").fetchall()
-    except sqlite3.Error:
+        _check(connection)
+    except (sqlite3.Error, UnicodeDecodeError):
         connection.close()
         raise
     return connection
+
+
+def _check(connection: sqlite3.Connection) -> None:
+    """The small tables alone: damage in the large ones is found as they are used."""
+    tables = "SELECT name, CAST(sql AS BLOB) FROM sqlite_master ORDER BY name"
+    with closing(_blank(":memory:")) as sound:
+        if connection.execute(tables).fetchall() != sound.execute(tables).fetchall():
+            raise _DamageError("its tables are not the ones that it was made with")
+    for table in ("state", "incidents"):
+        if connection.execute(f"PRAGMA integrity_check({table})").fetchall() != [("ok",)]:
+            raise _DamageError(f"its table {table} is malformed")
 
 
 def _blank(name: str) -> sqlite3.Connection:
@@ -209,5 +224,6 @@ def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: str, wh
     target.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows.description))})", rows)
 
 
-def _is_damage(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith(_DAMAGE)
+def _is_damage(error: Exception) -> bool:
+    """SQLite's message quotes a damaged schema, which Python may then fail to decode."""
+    return isinstance(error, UnicodeDecodeError) or getattr(error, "sqlite_errorname", "").startswith(_DAMAGE)

@@ -14,6 +14,7 @@ from sidecar.model.events import Event, Outcome
 from sidecar.model.incidents import Incident, Kind
 from sidecar.store.archive import decode_event, decode_incident
 from sidecar.store.database import open_for_reading
+from sidecar.store.rows import readable
 from sidecar.store.schema import FILE_NAME
 from sidecar.store.state import decode_turn
 
@@ -65,15 +66,15 @@ class History:
             " ORDER BY first_seen DESC, id DESC LIMIT ?",
             (*values, *before, limit),
         )
-        return [decode_incident(body) for (body,) in rows]
+        return list(readable(decode_incident, rows))
 
     def count_incidents(self, only: Filter) -> dict[Kind, int]:
         where, values = _incidents_where(only)
         return dict(self._connection.execute(f"SELECT kind, count(*) FROM incidents WHERE {where} GROUP BY 1", values))
 
     def incident(self, incident_id: str) -> Incident | None:
-        row = self._connection.execute("SELECT body FROM incidents WHERE id = ?", (incident_id,)).fetchone()
-        return decode_incident(row[0]) if row else None
+        rows = self._connection.execute("SELECT body FROM incidents WHERE id = ?", (incident_id,)).fetchall()
+        return next(readable(decode_incident, rows), None)
 
     def tallies(self, only: Filter) -> list[Tally]:
         where, values = _where(only, "time", "time")
@@ -87,10 +88,8 @@ class History:
     def events(self, only: Filter) -> Iterator[Event]:
         """In the order of their time."""
         where, values = _where(only, "time", "time")
-        for (body,) in self._connection.execute(
-            f"SELECT body FROM events WHERE {where} ORDER BY time, arrival", values
-        ):
-            yield decode_event(body)
+        rows = self._connection.execute(f"SELECT body FROM events WHERE {where} ORDER BY time, arrival", values)
+        return readable(decode_event, rows)
 
     def events_of_turn(self, turn_id: str, limit: int) -> list[Event]:
         """No index has the turn, so this reads every event."""
@@ -98,12 +97,12 @@ class History:
             "SELECT body FROM events WHERE instr(body, ?) ORDER BY time, arrival LIMIT ?",
             (b'"turn":' + msgspec.json.encode(turn_id), limit),
         )
-        return [decode_event(body) for (body,) in rows]
+        return list(readable(decode_event, rows))
 
     def turn(self, turn_id: str, runtime: str | None = None) -> Turn | None:
         """One that the engine drove."""
         rows = self._connection.execute("SELECT body FROM turns WHERE turn = ? ORDER BY saved DESC", (turn_id,))
-        turns = (decode_turn(body) for (body,) in rows)
+        turns = readable(decode_turn, rows)
         return next((turn for turn in turns if runtime in (None, turn.session.runtime)), None)
 
 

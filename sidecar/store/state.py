@@ -8,6 +8,7 @@ from sidecar.engine.engine import MAX_ENDED_TURNS, TURN_SILENCE
 from sidecar.engine.turn import Turn, TurnKey
 from sidecar.model.table import Table
 from sidecar.store.database import Database
+from sidecar.store.rows import readable
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_turn = msgspec.msgpack.Decoder(Turn).decode
@@ -23,8 +24,9 @@ class StateKeeper:
         """The name and the table's types are part of the stored format."""
         keys, values = (msgspec.msgpack.Decoder(kind).decode for kind in (table.key_type, table.value_type))
         table.unsaved = set(table.rows)
-        for key, value in self._database.read("SELECT key, value FROM state WHERE name = ? ORDER BY rowid", (name,)):
-            table.rows.setdefault(keys(key), values(value))
+        rows = self._database.read("SELECT key, value FROM state WHERE name = ? ORDER BY rowid", (name,))
+        for key, value in readable(lambda key, value: (keys(key), values(value)), rows):
+            table.rows.setdefault(key, value)
         self._tables.append((name, table, table.unsaved))
 
     def keep_turns(self, turns: Table[TurnKey, Turn], now: float) -> None:
@@ -34,8 +36,7 @@ class StateKeeper:
             " ORDER BY saved",
             (now - TURN_SILENCE, MAX_ENDED_TURNS),
         )
-        for (body,) in rows:
-            turn = decode_turn(body)
+        for turn in readable(decode_turn, rows):
             turns.rows[turn.key] = turn
         self._turns, turns.unsaved = turns, set()
 

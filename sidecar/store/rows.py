@@ -1,0 +1,28 @@
+"""SQLite has no checksums, so damage inside a row shows only when the row is decoded."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from msgspec import DecodeError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def readable(decode: Callable[..., T], rows: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+    """A damaged row is passed over, and costs nothing but itself."""
+    for row in rows:
+        try:
+            decoded = decode(*row)
+        except (DecodeError, ValueError, TypeError, RecursionError) as error:
+            _tell_once(str(error))
+        else:
+            yield decoded
+
+
+@lru_cache(maxsize=100)
+def _tell_once(why: str) -> None:
+    log.error("A damaged row of the database is passed over: %s", why)
