@@ -1,0 +1,37 @@
+"""Schemathesis against a running daemon and its own OpenAPI document. It needs the `fuzz` extra."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.faults.traffic import RULES, assert_it_works
+
+CONFIG = """
+[parameters]
+"query.wait" = "1ms"  # a long poll would sit out its wait
+
+# A request can fit the schema and still name no known turn, or a pin of more than a year.
+[checks.positive_data_acceptance]
+expected-statuses = ["2xx", "404", "409", "422"]
+"""
+
+
+@pytest.mark.slow
+def test_the_api_keeps_to_its_document(serve, tmp_path):
+    pytest.importorskip("schemathesis")
+    sidecar = serve(RULES)
+    assert_it_works(sidecar)
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    flags = ["--checks=all", "--max-examples=25", "--seed=1", "--suppress-health-check=all", "--no-color"]
+
+    done = subprocess.run(
+        [sys.executable, "-m", "schemathesis.cli", "run", f"{sidecar.url}/openapi.json", *flags],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+    print(done.stdout + done.stderr)
+    assert done.returncode == 0
+    assert_it_works(sidecar)
