@@ -27,9 +27,9 @@ async def loop(agent, watch):
     await until(lambda: agent.called() or agent.pull_backs(), "the loop")
     deadline = time.monotonic() + watch
     await until(lambda: agent.called("b") or time.monotonic() > deadline, "the fallback")
-    began = min([*agent.pull_backs(), *(call.time for call in agent.called())])
+    began = min([*agent.pull_back_times(), *(call.time for call in agent.called())])
     rescue = next((call.time - began for call in agent.called("b")), None)
-    return rescue, len(agent.pull_backs()), len(agent.called("a"))
+    return rescue, agent.pull_backs(), len(agent.called("a"))
 
 
 def show(form, runs, bar):

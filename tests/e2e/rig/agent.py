@@ -41,7 +41,9 @@ class Agent:
         return [call for letter in letters for call in self.lab.providers.called(self.provider(letter))]
 
     def pull_backs(self):
-        """When each was logged."""
+        return len(self.pull_back_times())
+
+    def pull_back_times(self):
         stamps = re.findall(rf"^(\S+) .*{PULL_BACK} .* -> [abc]{self.number}/", self.lab.gateway.log, re.MULTILINE)
         return [datetime.fromisoformat(stamp).timestamp() for stamp in stamps]
 
