@@ -1,6 +1,7 @@
 """Several engines in one process, and a real server between them."""
 
 import asyncio
+import re
 import signal
 import subprocess
 import time
@@ -10,6 +11,7 @@ import pytest
 from sidecar.engine.health import Health
 from sidecar.fleet.address import Share
 from sidecar.fleet.service import Fleet
+from tests.support.docs import ROOT
 from tests.support.fleet import FALLBACK, PRIMARY, until
 from tests.support.programs import free_port, need
 
@@ -209,3 +211,13 @@ async def test_it_stops_when_cancelled_at_any_step(server):
         stopped = running.cancelled()
         running.cancel()
         assert stopped, f"it went on when cancelled after {steps} steps"
+
+
+async def test_the_manuals_user_may_do_all_that_is_needed(server, join):
+    [command] = re.findall("^ACL .*", (ROOT / "docs/fleet.md").read_text(), re.M)
+    server.client.execute_command(*command.split())
+    first, second = [await join(f"redis://sidecar:PASSWORD@127.0.0.1:{server.port}/1") for _ in range(2)]
+    first.meet_429()
+    await until(second.cooling)
+    await probe_of(second)
+    assert not server.client.acl_log()
