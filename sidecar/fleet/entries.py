@@ -124,15 +124,7 @@ class Codec:
             stored = _decode(text)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from error
-        cooldown = stored.cooldown and Cooldown(
-            error_class=stored.cooldown.error_class,
-            level=stored.cooldown.level,
-            since=self._to_local(stored.cooldown.since),
-            until=self._to_local(stored.cooldown.until),
-            bound_until=self._to_local(stored.cooldown.bound_until),
-            stated_at=self._to_local(stored.cooldown.stated_at),
-            probe_failed=self._to_local(stored.cooldown.probe_failed) or None,
-        )
+        cooldown = self._to_cooldown(stored.cooldown) if stored.cooldown else None
         entry = Entry(cooldown, self._to_local(stored.ended), self._to_local(stored.expires))
         if not is_plausible(entry, now):
             raise ValueError("its times are impossible")
@@ -140,6 +132,17 @@ class Codec:
 
     def to_server(self, time: float) -> int:
         return max(0, math.floor((time + self.server_ahead) * 1000 + 0.5)) if time else 0
+
+    def _to_cooldown(self, stored: _StoredCooldown) -> Cooldown:
+        return Cooldown(
+            error_class=stored.error_class,
+            level=stored.level,
+            since=self._to_local(stored.since),
+            until=self._to_local(stored.until),
+            bound_until=self._to_local(stored.bound_until),
+            stated_at=self._to_local(stored.stated_at),
+            probe_failed=self._to_local(stored.probe_failed) or None,
+        )
 
     def _to_local(self, millis: int) -> float:
         return millis / 1000 - self.server_ahead if millis else 0
