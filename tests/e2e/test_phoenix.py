@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.e2e.rig.install import CACHE, lock
 from tests.support.daemon import eventually
 from tests.support.programs import free_port, need
-from tests.support.telemetry import FALLBACK, RULES, cycle, engine_turn, loop, obey
+from tests.support.telemetry import FALLBACK, PRIMARY, RULES, cycle, engine_turn, loop, obey
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +90,7 @@ def test_a_failover_and_a_broken_loop_read_as_one_trace_each(serve, phoenix, tmp
     assert {(span["name"], span["status_code"]) for span in failover} == {
         ("turn", "UNSET"),
         ("chat claude-opus-4-6", "ERROR"),
-        (f"switch to {FALLBACK} (fallback)", "UNSET"),
+        (f"fallback switch to {FALLBACK}", "UNSET"),
         ("chat gpt-5.4", "UNSET"),
     }
 
@@ -107,6 +107,10 @@ def test_a_failover_and_a_broken_loop_read_as_one_trace_each(serve, phoenix, tmp
         assert {span["context"]["trace_id"] for span in spans} == {turn["trace_id"]}
         assert {span["parent_id"] for span in spans} == {None, turn["span_id"]}
 
+    steps = sorted((span for span in broken if span["parent_id"]), key=lambda span: span["start_time"])
+    one_round = ["chat claude-opus-4-6", f"fallback switch to {FALLBACK}", f"default switch to {PRIMARY}"]
+    assert [span["name"] for span in steps[:6]] == one_round * 2
+
     project = json.loads(fetch(f"{phoenix}/v1/projects/default"))["data"]["id"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=need("chromium")).new_page()
@@ -115,5 +119,5 @@ def test_a_failover_and_a_broken_loop_read_as_one_trace_each(serve, phoenix, tmp
         page.goto(f"{phoenix}/projects/{project}/traces/{turn['trace_id']}", timeout=120_000)
         expect(page.get_by_text(f"pin {FALLBACK}").first).to_be_visible(timeout=120_000)
         page.get_by_text("incident ping_pong", exact=True).last.click()
-        expect(page.get_by_text(sidecar.incidents()[0]["cause"][:20]).first).to_be_visible(timeout=60_000)
+        expect(page.get_by_text(sidecar.incidents()[0]["cause"]).first).to_be_visible(timeout=60_000)
         page.screenshot(path=tmp_path / "trace.png")

@@ -79,7 +79,7 @@ def _step(step: Step) -> Draft:
     if isinstance(step, Attempt):
         return _attempt(step)._replace(links=links)
     if isinstance(step, Switch):
-        name = f"switch to {step.new} ({step.source})"
+        name = f"{step.source} switch to {step.new}"  # the source first, as viewers cut long names
         told = {"sidecar.switch.from": step.old, "sidecar.switch.to": step.new, "sidecar.switch.source": step.source}
     else:
         name, told = (

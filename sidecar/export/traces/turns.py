@@ -88,6 +88,8 @@ class TurnTrace:
     folds: dict[_Likeness, Fold] = field(default_factory=dict)
     fold_due: float = 0
     fold_for: float = FIRST_FOLD
+    last_start: int = 0  # of the span written last, in nanoseconds
+    ties: int = 0  # earlier spans with that start
 
 
 class Turns:

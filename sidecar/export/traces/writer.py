@@ -14,6 +14,7 @@ from sidecar.export.traces.destination import Destination
 from sidecar.export.traces.spans import draft, whereabouts
 from sidecar.export.traces.turns import Closing, Subject, TurnTrace
 
+_MICROSECOND = 1000  # the finest time that Jaeger and Phoenix keep
 _propagator = TraceContextTextMapPropagator()
 
 
@@ -41,6 +42,7 @@ class Writer:
         if sampling.decision is not Decision.RECORD_AND_SAMPLE:
             return
         told, is_turn = draft(turn, subject), isinstance(subject, Closing)
+        start = _nanoseconds(told.start) if is_turn else _untied(turn, _nanoseconds(told.start))
         self._ids.chosen = own if is_turn else None
         linked = (_span_in(_context(traceparent)) for traceparent in told.links)
         span = self.backend.tracer.start_span(
@@ -49,12 +51,22 @@ class Writer:
             SpanKind.CLIENT if told.is_call else SpanKind.INTERNAL,
             {key: value for key, value in (whereabouts(turn) | told.attributes).items() if value is not None},
             [Link(other) for other in linked if other.is_valid],
-            _nanoseconds(told.start),
+            start,
         )
         if told.error:
             span.set_status(StatusCode.ERROR, told.error)
         self.backend.handed += span.get_span_context().trace_flags.sampled
-        span.end(_nanoseconds(max(told.start, told.end)))
+        span.end(max(start, _nanoseconds(told.end), _latest_start(turn) if is_turn else 0))
+
+
+def _untied(turn: TurnTrace, start: int) -> int:
+    """Viewers sort by start alone, and the events of one request often share a time."""
+    turn.last_start, turn.ties = start, turn.ties + 1 if start == turn.last_start else 0
+    return _latest_start(turn)
+
+
+def _latest_start(turn: TurnTrace) -> int:
+    return turn.last_start + turn.ties * _MICROSECOND
 
 
 def _caller(turn: TurnTrace) -> Context:
@@ -84,4 +96,4 @@ def _digest(size: int, *parts: object) -> int:
 
 def _nanoseconds(time: float) -> int:
     """OTLP has no time before 1970, and one such span would spoil its whole batch."""
-    return max(1, round(time * 1e6)) * 1000
+    return max(1, round(time * 1e6)) * _MICROSECOND

@@ -43,7 +43,7 @@ def test_an_engine_failover_is_one_trace(serve, collector, protocol):
     done = engine_turn(sidecar)
     turn = collector.wait_for("turn")
     failure, switch, answer, _ = collector.spans
-    assert [failure.name, switch.name, answer.name] == [FAILED_CALL, f"switch to {FALLBACK} (fallback)", ANSWER]
+    assert [failure.name, switch.name, answer.name] == [FAILED_CALL, f"fallback switch to {FALLBACK}", ANSWER]
     assert {(span.trace, span.parent) for span in (failure, switch, answer)} == {(turn.trace, turn.id)}
     assert (turn.parent, failure.failed, answer.failed, turn.failed) == ("", True, False, False)
     assert turn.start == failure.start < failure.end <= answer.start < answer.end == turn.end
@@ -100,6 +100,15 @@ def test_a_loop_shows_while_it_runs_and_then_how_it_was_broken(serve, collector)
     assert sum(span.attributes.get("sidecar.count", 1) for span in failures) == 102
 
 
+def test_steps_of_one_instant_sort_in_their_order(serve, collector):
+    end = {"type": "turn_end", "session": "chat", "turn": "t1", "outcome": "ok"}
+    serve(RULES, env=collector.env).call("POST", "/v1/events", [*cycle()[:2], attempt(FALLBACK, "ok"), end])
+    turn = collector.wait_for("turn")
+    steps = sorted((span for span in reversed(collector.spans) if span.parent), key=lambda span: span.start)
+    assert [span.name for span in steps] == [FAILED_CALL, f"fallback switch to {FALLBACK}", ANSWER]
+    assert turn.start <= steps[0].start < steps[-1].end <= turn.end
+
+
 def test_a_loop_in_a_real_gateway_log_is_one_trace(serve, collector, tmp_path):
     (log := tmp_path / "gateway.log").touch()
     sidecar = serve(None, "--log", log, env=collector.env)
@@ -138,7 +147,7 @@ def test_calls_that_were_passed_through_are_linked_and_not_repeated(serve, colle
     assert (turn.trace, turn.parent) == (root.trace_id.hex(), root.span_id.hex())
     assert turn.links == [(call.trace_id.hex(), call.span_id.hex()) for call in calls]
     assert [span.scope for span in collector.spans if "gen_ai.request.model" in span.attributes] == ["app", "app"]
-    assert collector.named(f"switch to {FALLBACK} (fallback)")[0].attributes["sidecar.switch.inferred"]
+    assert collector.named(f"fallback switch to {FALLBACK}")[0].attributes["sidecar.switch.inferred"]
 
 
 def test_calls_that_ended_at_the_sidecar_are_told_with_their_own_times(serve, collector):

@@ -54,7 +54,7 @@ def test_a_spin_of_100_000_cycles_is_a_small_trace_with_every_count():
     counts = Counter()
     for span in told.drafts:
         counts[span.name.removesuffix(", repeated"), span.error] += span.attributes.get("sidecar.count", 1)
-    switches = {(f"switch to {B} (fallback)", None): 100_000, (f"switch to {A} (default)", None): 100_000}
+    switches = {(f"fallback switch to {B}", None): 100_000, (f"default switch to {A}", None): 100_000}
     assert counts == {("chat a", "rate_limit"): 100_000, ("chat a", None): 1, ("turn", None): 1, **switches}
     assert len(told.drafts) < 70
     assert told.drafts[-1].attributes["sidecar.turn.attempts"] == 100_001
@@ -93,7 +93,7 @@ def test_an_unnamed_turn_ends_with_a_success_the_chain_or_silence(steps, outcome
 
 def test_a_pull_back_keeps_an_unnamed_turn_going():
     events = [call(B, "failed", 1, None), switch(B, A, "default", 1, None), call(A, "ok", 2, None), end("ok", 2, None)]
-    assert Told().see(*events).names == ["chat b", f"switch to {A} (default)", "chat a", "turn"]
+    assert Told().see(*events).names == ["chat b", f"default switch to {A}", "chat a", "turn"]
 
 
 def test_silence_ends_an_observed_turn_and_not_one_of_the_engine():
