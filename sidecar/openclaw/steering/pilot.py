@@ -35,6 +35,7 @@ class Pilot:
     def __init__(self, hub: Hub, runs: Runs, chooser: Chooser, link: Callable[[], Link | None]) -> None:
         self.just_chosen: LRUCache[str, None] = LRUCache(MAX_RUNS)  # sessions whose next turn follows a `/model`
         self._hub, self._runs, self._chooser, self._link = hub, runs, chooser, link
+        self._lookups: set[asyncio.Task[None]] = set()
 
     @property
     def _rules(self) -> EngineRules:
@@ -79,7 +80,11 @@ class Pilot:
         override, primary = question.override, self._primary(run)
         run.first_choice = question.offered or (override.model if override else primary)
         run.just_chosen = self.just_chosen.pop(run.session, False) is None
-        run.own_model = question.trigger == "cron" and await self._job_has_own_model(question)
+        if question.trigger == "cron":
+            run.own_model = True  # until the gateway says otherwise, which may be too late for this answer
+            self._lookups.add(lookup := asyncio.create_task(self._look_up_job(run, question)))
+            lookup.add_done_callback(self._lookups.discard)
+            await asyncio.wait([lookup], timeout=_ASK_FOR_JOB)
         is_news = override and (earlier is None or earlier.override != override)
         if override and is_news and primary and (override.source == "auto" or self._users_model(run)):
             # It tells a user's choice from a stuck fallback.
@@ -155,17 +160,14 @@ class Pilot:
         log.info("Pinned %s to %s, as %s is down", *map(printable, (run.session, new, old)))
         return True
 
-    async def _job_has_own_model(self, question: ModelQuestion) -> bool:
-        """A job that cannot be looked up is taken to have one."""
+    async def _look_up_job(self, run: Run, question: ModelQuestion) -> None:
         link, named = self._link(), re.search(r":cron:([^:]+)", question.session)
         job_id = question.job or (named and named[1])
-        with suppress(GatewayError, TimeoutError):
-            async with asyncio.timeout(_ASK_FOR_JOB):
-                listed = await link.gateway.call("cron.list", {"includeDisabled": True}) if link else {}
+        with suppress(GatewayError):
+            listed = await link.gateway.call("cron.list", {"includeDisabled": True}) if link else {}
             for job in listed.get("jobs", ()):
-                if job.get("id") == job_id:
-                    return not section(job, "payload").keys().isdisjoint({"model", "fallbacks"})
-        return True
+                if job.get("id") == job_id and section(job, "payload").keys().isdisjoint({"model", "fallbacks"}):
+                    run.own_model = self._users_model(run) is not None
 
     def _users_model(self, run: Run) -> str | None:
         lease = self._hub.core.breaker.leases.table.rows.get(SessionKey(DEFAULT_RUNTIME, run.session))
