@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -126,18 +125,16 @@ class Overview:
 
     def _cooling(self, route: CoolingRoute) -> Row:
         name = words.route(route.subject, route.profile)
-        grounds = "as the provider asked" if route.stated else "a guess"
+        until, left = self._clock.near(route.until, self.status.now), (route.until - self.status.now).total_seconds()
+        grounds = ", as the provider asked" if route.stated else ""
         probe = "; a probe is under way" if route.probing else ""
         why = route.error_class.replace("_", " ")
-        return Row(name, f"{why}, until {self._until(route.until)}, {grounds}{probe}")
+        return Row(name, f"{why}, until {until} ({spell(left)} more){grounds}{probe}")
 
     def _pin(self, pin: Pin) -> Row:
-        end = f"until {self._until(pin.until)} at least" if pin.until else "until `sidecar unpin`"
+        end = f"until {self._clock.near(pin.until, self.status.now)} or later" if pin.until else "until `sidecar unpin`"
         back = f", then back to {shortened(pin.replaced)}" if pin.replaced else ""
         return Row(session_name(SessionKey(pin.runtime, pin.session)), f"on {shortened(pin.model)} {end}{back}")
-
-    def _until(self, time: datetime) -> str:
-        return f"{self._clock.near(time, self.status.now)} (in {spell((time - self.status.now).total_seconds())})"
 
 
 def _problems(name: str, told: dict[str, Any]) -> Iterator[Row]:
