@@ -12,6 +12,7 @@ from operator import eq
 
 from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
 from sidecar.model.incidents import Directive, Lease
+from sidecar.openclaw.activity import QUIET
 from sidecar.openclaw.chains import Json, agent_of, candidates, primary_of
 from sidecar.openclaw.link import Link
 from sidecar.openclaw.sessions import chosen_model
@@ -85,9 +86,12 @@ async def _dies_down(link: Link, row: Json, pull_backs: int = 0) -> bool:
     await asyncio.sleep(_LOG_DELAY)
     pulse, deadline = link.activity.pulse(row["key"]), time.monotonic() + _PATIENCE
     most = pulse.pull_backs + pull_backs
-    while link.activity.is_busy(row):
+    # A stalled gateway is silent too, so silence is counted in polls that it has answered.
+    heard, silent_polls = pulse.last, 0
+    while link.activity.is_busy(row) or (pulse.looping and not pulse.over and silent_polls < QUIET / _POLL):
         if pulse.pull_backs > most or time.monotonic() > deadline:
             return False
+        heard, silent_polls = pulse.last, silent_polls + 1 if pulse.last == heard else 0
         await asyncio.sleep(_POLL)
         row = await link.sessions.row(row["key"]) or {"key": row["key"]}
     return True

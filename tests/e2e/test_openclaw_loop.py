@@ -145,8 +145,9 @@ async def test_a_provider_with_two_profiles_has_its_turn_answered(agent, spare):
     assert agent.finals(turn) in ([["a"], ["b"]] if spare == "ok" else [["b"]])
 
 
-@gateway.case(cooling="a", config=lambda agent: {"heartbeat": {"every": "1m", "target": "none"}})
-async def test_a_heartbeat_that_spins_is_answered(agent):
+@gateway.case(config=lambda agent: {"heartbeat": {"every": "1m", "target": "none"}})
+async def test_a_heartbeat_that_loops_is_answered(agent):
+    agent.set(a=401)
     await until(lambda: agent.called("b"), "the fallback to be called", 300)
     assert agent.results(await agent.closed())[0] == ("pin", "b", "done")
 

@@ -201,6 +201,8 @@ class Lab:
             # Else each agent's first turn stalls the gateway for seconds, in a search for providers that it ships.
             "OPENCLAW_LIVE_GATEWAY": "1",
             "OPENCLAW_LIVE_PROVIDERS": "none",
+            # On a busy machine these run out within each round of a loop, which then reads every plugin again.
+            **{f"OPENCLAW_PLUGIN_{name}_CACHE_MS": "3600000" for name in ("DISCOVERY", "MANIFEST")},
             # Some fetches at start-up have no switch. The mock, as their proxy, refuses them.
             "NODE_USE_ENV_PROXY": "1",
             "HTTP_PROXY": self.mock_url,

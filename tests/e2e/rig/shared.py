@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tests.e2e.rig.agent import Agent
 from tests.e2e.rig.install import V3_28, V9_6
 from tests.e2e.rig.lab import Lab
+from tests.e2e.rig.waiting import until
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,13 @@ class SharedGateway:
         (folder / "agents.json").write_text(json.dumps(dict(enumerate(item.name for item in items)), indent=2))
         cases = [self._cases[item.function] for item in items]
         async with self.running(cases, folder) as agents:
-            runs = [
-                case.body(agent, **(item.callspec.params if hasattr(item, "callspec") else {}))
-                for agent, case, item in zip(agents, cases, items, strict=True)
-            ]
-            return dict(zip(items, await asyncio.gather(*runs, return_exceptions=True), strict=True))
+            runs = {}
+            for agent, case, item in sorted(zip(agents, cases, items, strict=True), key=lambda one: not one[1].cooling):
+                parameters = item.callspec.params if hasattr(item, "callspec") else {}
+                run = runs[item] = asyncio.create_task(case.body(agent, **parameters))
+                if case.cooling:  # a spin takes all of the gateway's time, so they come first and one by one
+                    await until(lambda agent=agent, run=run: agent.called() or run.done(), "a spin to end", 600)
+            return dict(zip(runs, await asyncio.gather(*runs.values(), return_exceptions=True), strict=True))
 
     @contextlib.asynccontextmanager
     async def running(self, cases, folder):
