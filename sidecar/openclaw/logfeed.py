@@ -98,9 +98,12 @@ class LogFeed:
         self._clock.written = time.time()
         await self._take_slowly(parse_line(line, self._clock) for line in lines)
 
-    async def records(self, records: Iterable[LogRecord]) -> None:
+    async def records(self, records: Iterable[LogRecord | None]) -> None:
+        """None stands for other work done on the way to a record."""
         now = time.time()
-        await self._take_slowly(parse_record(record.time or now, record.body, record.attributes) for record in records)
+        await self._take_slowly(
+            parse_record(record.time or now, record.body, record.attributes) if record else None for record in records
+        )
 
     def _events_in(self, chunk: Chunk, path: Path) -> list[Event]:
         events, problems = [], []

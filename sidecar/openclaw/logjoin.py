@@ -236,6 +236,9 @@ class Joiner:
         if line.kind == "failed" and (SWITCH_ERROR in line.error or not (line.reason or line.error)):
             if run is None:
                 run = runs.find(time, lambda run: run.bounced == line.model, _AT_ONCE, _ANSWERING)
+                # Where a plugin has steered the candidate, the switch names the model that it was steered to.
+                if not run and (steered := runs.find(time, lambda run: bool(run.bounced), _AT_ONCE, _AT_ONCE)):
+                    return steered, True
             elif run.bounced != line.model:
                 part = runs.find(time, lambda part: part.made_up and part.bounced == line.model, _AT_ONCE, _SOON)
                 run = runs.merge(part, run) if part else run

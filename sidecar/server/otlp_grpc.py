@@ -6,6 +6,7 @@ from functools import partial
 import grpc
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
+from sidecar.ingest.otlp.limits import TooLargeError
 from sidecar.ingest.otlp.records import Signal
 from sidecar.model.base import InputError
 from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver
@@ -64,7 +65,10 @@ async def _export(
             export = await receiver.take(signal, body, headers | {"content-type": "application/x-protobuf"})
     except InputError as error:
         receiver.requests[signal, "refused"] += 1
-        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        code = (
+            grpc.StatusCode.RESOURCE_EXHAUSTED if isinstance(error, TooLargeError) else grpc.StatusCode.INVALID_ARGUMENT
+        )
+        await context.abort(code, str(error))
     except OverloadError as error:
         receiver.requests[signal, "overloaded"] += 1
         await context.abort(grpc.StatusCode.UNAVAILABLE, str(error), _retry_later(str(error)))

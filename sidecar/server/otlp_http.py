@@ -10,6 +10,7 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
+from sidecar.ingest.otlp.limits import TooLargeError
 from sidecar.ingest.otlp.records import Signal
 from sidecar.model.base import InputError
 from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver
@@ -27,6 +28,7 @@ _CODES = {
     413: code_pb2.RESOURCE_EXHAUSTED,
     503: code_pb2.UNAVAILABLE,
 }
+_STATUSES: dict[type[Exception], int] = {TooLargeError: 413, OverloadError: 503}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}, 503: {"Retry-After": str(RETRY_AFTER)}}
 
 
@@ -52,7 +54,7 @@ async def export(receiver: Receiver, signal: Signal, request: web.Request) -> we
             taken = await receiver.take(signal, body, request.headers, json=request.content_type == _JSON)
         return _answer(request, reply_to(signal, taken))
     except (_RefusalError, InputError, OverloadError) as error:
-        status = error.status if isinstance(error, _RefusalError) else 400 if isinstance(error, InputError) else 503
+        status = error.status if isinstance(error, _RefusalError) else _STATUSES.get(type(error), 400)
         receiver.requests[signal, "overloaded" if status == 503 else "refused"] += 1
         return refusal(request, status, str(error))
 
@@ -69,7 +71,7 @@ def _check(request: web.Request) -> None:
 
 def _check_size(size: int) -> None:
     if size > MAX_BODY:
-        raise _RefusalError(413, f"a request may hold {MAX_BODY >> 20} MiB after decompression; send smaller batches")
+        raise TooLargeError(f"{MAX_BODY >> 20} MiB after decompression")
 
 
 async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:

@@ -35,7 +35,7 @@ class Receiver:
     def __init__(
         self,
         hub: Hub,
-        take_logs: Callable[[Iterable[LogRecord]], Awaitable[None]],
+        take_logs: Callable[[Iterable[LogRecord | None]], Awaitable[None]],
         passthrough: Passthrough | None = None,
     ) -> None:
         self._hub, self._take_logs, self.passthrough = hub, take_logs, passthrough
@@ -97,9 +97,7 @@ class Receiver:
         if signal == "traces":
             await self._take_spans(export.span_steps())
         elif signal == "logs":
-            records: list[LogRecord] = []
-            await paced(export.log_steps(), records.append)
-            await self._take_logs(records)
+            await self._take_logs(export.log_steps())
 
     async def _take_spans(self, steps: Iterable[Any]) -> None:
         events: list[Event] = []

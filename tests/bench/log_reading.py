@@ -50,7 +50,8 @@ def measure(name, command, path):
         wall, cpu, megabytes = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, path.stat().st_size / 1e6
         assert status == 0, f"{name} failed"
         speeds = f"{megabytes / wall:6.0f} MB/s ({megabytes / cpu:.0f} by CPU time)"
-        print(f"{path.name:12} {megabytes:5.0f} MB  {name:15} {speeds:32} peak {usage.ru_maxrss / 1024:.0f} MB")
+        peak = "" if name == "grep" else f"peak {usage.ru_maxrss / 1024:.0f} MB"  # a child begins with its parent's
+        print(f"{path.name:12} {megabytes:5.0f} MB  {name:15} {speeds:32} {peak}")
         output.seek(0)
         return output.read()
 

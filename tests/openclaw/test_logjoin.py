@@ -162,3 +162,10 @@ def test_any_part_of_a_log_in_any_batches_gives_the_same_events(name, form, rand
     assert len({(event.session, event.id) for event in one_by_one}) == len(one_by_one)
     pulled = sum(isinstance(event, Switch) and event.source == "default" for event in one_by_one)
     assert pulled == sum("before attempt" in line for line in lines)
+
+
+def test_a_candidate_that_was_steered_and_then_refused_has_not_failed():
+    switch = "live session model switch detected before attempt for id: b/m -> a/m"
+    decision = "model fallback decision: decision=candidate_failed requested=a/m candidate=a/m reason=unknown next=b/m"
+    lines = (f"2026-03-29T10:00:00.{10 * place:03}Z {line}\n" for place, line in enumerate([switch, decision, switch]))
+    assert stories(events_of("".join(lines))) == {"id": ["default b>a", "fallback a>b", "default b>a"]}

@@ -148,7 +148,7 @@ def test_a_folder_is_walked_and_other_files_in_it_are_listed(save, tmp_path):
         (OTLP_LOGS.read_bytes()[:-9], "input: .*cut short"),
         (json.dumps(OTLP_JSON)[:-9], "input: this OTLP JSON"),
         (json.dumps([EVENTS[0], {"type": "tool"}], indent=2), "input: item 2"),
-        (f"```\n{json.dumps(OTLP_JSON, indent=2)}\n```", "input: .* must be whole, and on one line"),
+        (f"My log:\n{json.dumps(OTLP_JSON, indent=2)}", "input: .* must be whole, and on one line"),
     ],
     ids=range(12),
 )

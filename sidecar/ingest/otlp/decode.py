@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
+from sidecar.ingest.otlp import limits
 from sidecar.ingest.otlp.json import Json
 from sidecar.ingest.otlp.protobuf import Protobuf
 from sidecar.ingest.otlp.records import LogRecord, Signal, Source, Span, plain, text
@@ -46,6 +47,8 @@ class Export:
             yield None
             for record in records:
                 try:
+                    if len(record) > limits.MAX_RECORD_BYTES:
+                        raise ValueError(f"it is larger than {limits.MAX_RECORD_BYTES >> 20} MiB")
                     parsed = parse(record, source)
                 except self._body.errors as error:
                     parsed = None
@@ -86,10 +89,14 @@ class Export:
 
 
 def decode(body: bytes, signal: Signal, *, json: bool = False) -> Export:
+    (limits.check_json if json else limits.check_protobuf)(body)
     try:
-        return Export(Json(body.removeprefix(codecs.BOM_UTF8) or b"{}") if json else Protobuf(body, signal))
+        parsed = Json(body.removeprefix(codecs.BOM_UTF8) or b"{}") if json else Protobuf(body, signal)
     except (*Json.errors, *Protobuf.errors) as error:
         raise InputError(f"not an OTLP {signal} request in {'JSON' if json else 'protobuf'}: {error}") from None
+    if isinstance(parsed, Json):
+        limits.check_records(parsed.count(signal))
+    return Export(parsed)
 
 
 def decode_file(content: bytes) -> Export | None:

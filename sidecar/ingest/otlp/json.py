@@ -120,6 +120,13 @@ class Json:
     def names_a_signal(self) -> bool:
         return any(request != _Request() for request in self._requests)
 
+    def count(self, signal: Signal) -> int:
+        """Records, and the groups that hold them."""
+        groups, scopes, records = _PATHS[signal]
+        outer = [group for request in self._requests for group in getattr(request, groups) or ()]
+        inner = [scoped for group in outer for scoped in getattr(group, scopes) or ()]
+        return len(outer) + len(inner) + sum(len(getattr(scoped, records) or ()) for scoped in inner)
+
     def scopes(self, signal: Signal) -> Iterator[tuple[Attributes, str, Any]]:
         groups, scopes, records = _PATHS[signal]
         for request in self._requests:

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
+from sidecar.ingest.otlp import limits
 from sidecar.ingest.otlp.decode import decode, decode_file
 from sidecar.ingest.otlp.reader import SpanReader
 from sidecar.ingest.otlp.records import LogRecord
@@ -71,3 +72,27 @@ def test_damage_is_refused_or_makes_no_calls_up(in_json, changes):
     with suppress(InputError):
         reader.read(decode(bytes(damaged), "traces", json=in_json).spans())
     assert len(reader.flush()) <= len(spans_in(body)) + 1
+
+
+@pytest.mark.parametrize("in_json", [False, True])
+def test_records_are_counted_with_their_groups(monkeypatch, in_json):
+    body = request(*(chat(A) for _ in range(20)))
+    body, parts = (as_json(body), 22) if in_json else (body, 24)  # protobuf's count has the resource and the scope
+    monkeypatch.setattr(limits, "MAX_RECORDS", parts)
+    assert len(list(decode(body, "traces", json=in_json).spans())) == 20
+    monkeypatch.setattr(limits, "MAX_RECORDS", parts - 1)
+    with pytest.raises(limits.TooLargeError, match="records"):
+        decode(body, "traces", json=in_json)
+
+
+def test_huge_resources_are_refused_and_a_huge_span_is_rejected_alone():
+    with pytest.raises(limits.TooLargeError, match="resources"):
+        decode(request(chat(A), resource={"note": "x" * limits.MAX_RESOURCE_BYTES}), "traces")
+    export = decode(request(chat(A, {"note": "x" * limits.MAX_RECORD_BYTES}), chat(A)), "traces")
+    assert (len(list(export.spans())), export.rejected) == (1, 1)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.binary(max_size=40))
+def test_counting_leaves_damage_for_the_parser_to_find(tail):
+    limits.check_protobuf(request(chat(A, {"note": "x" * 2 * limits.MAX_RECORDS})) + tail)

@@ -1,0 +1,67 @@
+"""Bounds on a request's parts. Two bytes can stand for an object, so its size alone does not bound the memory."""
+
+from collections.abc import Iterator
+
+from sidecar.model.base import InputError
+
+MAX_RECORDS = 200_000  # with the groups that hold them; a Collector's batch has 8,192
+MAX_RECORD_BYTES = 4 << 20
+MAX_RESOURCE_BYTES = 8 << 20  # of all resources and scopes together
+MAX_JSON_MARKS = 2_000_000  # commas and opening brackets, which bound the number of values
+
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+_HEAD, _MEMBER = 0x0A, 0x12  # the tags of a group's resource or scope, and of what it holds
+
+
+class TooLargeError(InputError):
+    def __init__(self, limit: str) -> None:
+        super().__init__(f"a request may hold {limit}; send smaller batches")
+
+
+def check_records(count: int) -> None:
+    if count > MAX_RECORDS:
+        raise TooLargeError(f"{MAX_RECORDS:,} records")
+
+
+def check_json(body: bytes) -> None:
+    if len(body) > MAX_JSON_MARKS and sum(map(body.count, (b",", b"{", b"["))) > MAX_JSON_MARKS:
+        raise TooLargeError(f"{MAX_JSON_MARKS:,} JSON values")
+
+
+def check_protobuf(body: bytes) -> None:
+    """Counts before anything is built, which the library cannot. Damage is left for it to find."""
+    if len(body) <= 2 * MAX_RECORDS:
+        return
+    fields = head_bytes = 0
+    unread = [(0, 0, len(body))]  # the request, its groups and their scopes, with their depth
+    while unread:
+        depth, *bounds = unread.pop()
+        for tag, start, end in _fields(body, *bounds):
+            check_records(fields := fields + 1)
+            if tag == _HEAD and depth:
+                head_bytes += end - start
+            elif (depth, tag) in ((0, _HEAD), (1, _MEMBER)):
+                unread.append((depth + 1, start, end))
+    if head_bytes > MAX_RESOURCE_BYTES:
+        raise TooLargeError(f"{MAX_RESOURCE_BYTES >> 20} MiB of resources and scopes")
+
+
+def _fields(body: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    while at < end:
+        tag, at = _varint(body, at)
+        size = _FIXED_SIZES.get(tag & 7, 0)
+        if tag & 7 == 2:
+            size, at = _varint(body, at)
+        elif tag & 7 == 0:
+            _, at = _varint(body, at)
+        yield tag, at, min(at + size, end)
+        at += size
+
+
+def _varint(body: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for place, byte in enumerate(body[at : at + 10]):
+        value |= (byte & 127) << 7 * place
+        if byte < 128:
+            return value, at + place + 1
+    return 0, len(body)
