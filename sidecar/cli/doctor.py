@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from sidecar.cli.openclaw import daemon_of, state_dir_argument, token_option, url_option
+from sidecar.cli.openclaw import daemon_of, state_dir_argument, url_option
 from sidecar.cli.options import PATH, data_option
 from sidecar.cli.output import emit, json_option
+from sidecar.cli.remote import token_option
 
 
 @click.command("doctor")

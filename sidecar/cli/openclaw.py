@@ -2,10 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from sidecar.cli import UserError, remote
 from sidecar.cli.options import DEFAULT_LISTEN, PATH, data_option
 
 if TYPE_CHECKING:
@@ -20,9 +21,6 @@ url_option = click.option(
     metavar="URL",
     envvar="SIDECAR_URL",
     help=f"Where the sidecar listens. Default: what the plugin has been told, else http://{DEFAULT_LISTEN}.",
-)
-token_option = click.option(
-    "--token-file", type=PATH, metavar="FILE", envvar="SIDECAR_TOKEN_FILE", help="The sidecar's token, if it has one."
 )
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask before making the change.")
 
@@ -42,7 +40,13 @@ def command() -> None:
 @command.command()
 @state_dir_argument
 @url_option
-@token_option
+@click.option(
+    "--token-file",
+    type=PATH,
+    metavar="FILE",
+    envvar="SIDECAR_TOKEN_FILE",
+    help="The sidecar's token, at the path where the gateway finds it.",
+)
 @click.option("--openclaw-version", metavar="VERSION", help="Such as 2026.9.6, where it cannot be found out.")
 @data_option
 @_yes_option
@@ -101,7 +105,7 @@ def install(
 @command.command()
 @state_dir_argument
 @url_option
-@token_option
+@remote.token_option
 @data_option
 @_yes_option
 def uninstall(state_dir: Path | None, url: str | None, token_file: Path | None, data: Path, yes: bool) -> None:
@@ -109,8 +113,6 @@ def uninstall(state_dir: Path | None, url: str | None, token_file: Path | None, 
 
     Exits 1 if a session is still pinned.
     """
-    import asyncio
-
     from sidecar.openclaw.config import find
     from sidecar.openclaw.setup.change import Change
     from sidecar.openclaw.setup.returning import return_leases
@@ -122,7 +124,7 @@ def uninstall(state_dir: Path | None, url: str | None, token_file: Path | None, 
     if change.steps:
         _confirm(change, yes)
     # The leases go first, as a gateway may restart when its config changes.
-    pinned = asyncio.run(return_leases(daemon, installation, data, _say))
+    pinned = return_leases(daemon, installation, data, _say)
     if change.steps:
         _apply(change, None, validate=False)
         _say("Uninstalled. Restart the gateway, unless it does so itself.")
@@ -135,15 +137,27 @@ def uninstall(state_dir: Path | None, url: str | None, token_file: Path | None, 
 
 def daemon_of(config: "Json", url: str | None, token_file: Path | None) -> "RunningDaemon":
     """The plugin's token goes only to the plugin's URL."""
+    from sidecar.model.base import InputError
     from sidecar.openclaw.chains import section
     from sidecar.openclaw.setup.change import entry_of
-    from sidecar.openclaw.setup.running import RunningDaemon
-    from sidecar.server.options import read_token
+    from sidecar.openclaw.setup.running import NoDaemonError, RunningDaemon
 
     url, plugins_token = _url_of(config, url), section(entry_of(config), "config").get("tokenFile")
     if not token_file and isinstance(plugins_token, str) and url == _url_of(config, None):
         token_file = Path(plugins_token) if Path(plugins_token).is_file() else None
-    return RunningDaemon(url, read_token(token_file))
+    daemon = remote.Remote(url, token_file)
+
+    def call(method: str, path: str) -> "Json":
+        try:
+            return daemon.call(method, path, dict[str, Any])
+        except remote.UnknownError:
+            return {}
+        except remote.NoDaemonError as error:
+            raise NoDaemonError(error.message.partition(".\n")[0]) from error
+        except UserError as error:
+            raise InputError(f"{url}: {error.message}") from error
+
+    return RunningDaemon(url, call)
 
 
 def _url_of(config: "Json", given: str | None) -> str:
@@ -151,7 +165,7 @@ def _url_of(config: "Json", given: str | None) -> str:
     from sidecar.openclaw.setup.change import entry_of
     from sidecar.openclaw.setup.running import daemon_url
 
-    return daemon_url(given or str(section(entry_of(config), "config").get("url") or DEFAULT_LISTEN))
+    return daemon_url(given or str(section(entry_of(config), "config").get("url") or remote.own_address()))
 
 
 def _confirm(change: "Change", yes: bool) -> None:

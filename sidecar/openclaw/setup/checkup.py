@@ -42,7 +42,7 @@ class Checkup:
             self._guess_version(self._installation)
         if self._config:
             self._check_chains()
-        await self._check_daemon()
+        self._check_daemon()
         if self._config:
             self._check_plugin()
         if self._version:
@@ -145,11 +145,11 @@ class Checkup:
             text = "openclaw.json has `fallbackPersistence`, with which the gateway does not start"
             self._fail("chains", text, "move that key to the sidecar's rules")
 
-    async def _check_daemon(self) -> None:
+    def _check_daemon(self) -> None:
         try:
             daemon = self._daemon_of(self._config)
-            status = await daemon.status()
-            self._persistence = (await daemon.call("GET", "/v1/rules/engine"))["defaultPlan"][1]
+            status = daemon.status()
+            self._persistence = daemon.call("GET", "/v1/rules/engine")["defaultPlan"][1]
         except NoDaemonError as error:
             self._warn("sidecar", str(error), f"{SERVE}, or name its address with --url")
             return

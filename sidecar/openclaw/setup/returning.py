@@ -26,29 +26,29 @@ WAIT_FOR_IDLE = 30.0
 _POLL = 0.25
 
 
-async def return_leases(
+def return_leases(
     daemon: RunningDaemon, installation: Installation, data: Path, say: Callable[[str], None]
 ) -> list[str]:
     """Gives the sessions that are still pinned."""
     try:
-        return await _through_daemon(daemon, say)
+        return _through_daemon(daemon, say)
     except NoDaemonError:
-        return await _from_data(installation, data, say) if (data / FILE_NAME).is_file() else []
+        return asyncio.run(_from_data(installation, data, say)) if (data / FILE_NAME).is_file() else []
 
 
-async def _through_daemon(daemon: RunningDaemon, say: Callable[[str], None]) -> list[str]:
+def _through_daemon(daemon: RunningDaemon, say: Callable[[str], None]) -> list[str]:
     asked: list[str] = []
     deadline = time.monotonic() + WAIT_FOR_IDLE
     while True:  # the daemon lists only its newest pins, and returns each once its session is idle
-        pins = (await daemon.status())["pins"]
+        pins = daemon.status()["pins"]
         pinned = [pin["session"] for pin in pins if _is_the_gateways(pin["runtime"], pin["session"])]
         for session in (session for session in pinned if session not in asked):
-            await daemon.call("DELETE", f"/v1/sessions/{quote(session, safe='')}/pin", missing_ok=True)
+            daemon.call("DELETE", f"/v1/sessions/{quote(session, safe='')}/pin")
             asked.append(session)
             deadline = time.monotonic() + WAIT_FOR_IDLE
         if not pinned or time.monotonic() > deadline:
             break
-        await asyncio.sleep(_POLL)
+        time.sleep(_POLL)
     for session in (session for session in asked if session not in pinned):
         say(f"Unpinned {session}.")
     return pinned

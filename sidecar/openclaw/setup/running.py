@@ -1,12 +1,10 @@
 """Asks the two programs that may be running: the sidecar's daemon and the gateway."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-import aiohttp
-import msgspec
 from yarl import URL
 
 from sidecar.model.base import InputError
@@ -35,30 +33,14 @@ def daemon_url(text: str) -> str:
     raise InputError(f"the sidecar's URL must be like {DEFAULT_URL}, with any token in --token-file")
 
 
-@dataclass(frozen=True)
-class RunningDaemon:
+class RunningDaemon(NamedTuple):
     url: str
-    token: str | None = field(default=None, repr=False)
+    call: Callable[[str, str], Json]  # takes a method and a path; what the daemon does not know gives an empty answer
 
-    async def call(self, method: str, path: str, *, missing_ok: bool = False) -> Json:
-        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        url, timeout = URL(self.url + path, encoded=True), aiohttp.ClientTimeout(PATIENCE)
-        try:
-            async with aiohttp.request(method, url, headers=headers, timeout=timeout, allow_redirects=False) as answer:
-                if answer.status == 401:
-                    raise InputError(f"the sidecar at {self.url} asks for its token: name it with --token-file")
-                if not answer.ok and not (missing_ok and answer.status == 404):
-                    raise InputError(f"{self.url} answers {method} {path} with HTTP {answer.status}")
-                return msgspec.json.decode(await answer.read(), type=Json)
-        except (OSError, aiohttp.ClientError) as error:
-            raise NoDaemonError(f"no sidecar answers at {self.url}") from error
-        except msgspec.DecodeError as error:
-            raise InputError(f"what answers at {self.url} is no sidecar") from error
-
-    async def status(self) -> Json:
-        status = await self.call("GET", "/v1/status")
+    def status(self) -> Json:
+        status = self.call("GET", "/v1/status")
         if not status.keys() >= {"version", "services", "pins", "observing"}:
-            raise InputError(f"what answers at {self.url} is no sidecar")
+            raise NoDaemonError(f"what answers at {self.url} is no sidecar")
         return status
 
 
