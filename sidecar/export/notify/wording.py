@@ -4,34 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sidecar.export.notify.notice import News
-from sidecar.model.base import DEFAULT_RUNTIME, SessionKey, printable
+from sidecar.model.base import SessionKey, printable
 from sidecar.model.durations import spell
-from sidecar.model.incidents import Action, Incident
+from sidecar.model.incidents import Incident
+from sidecar.model.wording import KIND_NAMES, capital, counted, deed, session_name
 
 MAX_LISTED = 5
-MAX_NAME_SHOWN = 80
 
-_KINDS = {
-    "ping_pong": "failover loop",
-    "retry_storm": "retry storm",
-    "sticky_fallback": "sticky fallback",
-    "cooldown_lockout": "cooldown lockout",
-    "repeated_failure": "repeated failure",
-    "wait_ignored": "ignored wait",
-    "tool_loop": "tool loop",
-}
-_VERBS = {
-    "pin": ("pin to {}", "pinned to {}"),
-    "unpin": ("unpin", "unpinned"),
-    "stop": ("stop the turn", "stopped the turn"),
-    "block": ("block new turns", "blocked new turns"),
-}
-_RESULTS = {
-    "done": "{past}",
-    "pending": "asked the runtime to {plain}, not yet confirmed",
-    "failed": "failed to {plain}",
-    "would_have": "would have {past}, but is only observing",
-}
 _ENDINGS = {
     "answered": "a model answered",
     "recovered": "recovered",
@@ -41,17 +20,17 @@ _ENDINGS = {
 
 
 def title(incidents: list[Incident], news: News, told: News | None, overflowed: bool = False) -> str:
-    kinds = [_KINDS.get(kind, kind) for kind, _ in Counter(incident.kind for incident in incidents).most_common()]
+    kinds = [KIND_NAMES[kind] for kind, _ in Counter(incident.kind for incident in incidents).most_common()]
     sessions = {incident.key for incident in incidents}
-    where = f"session {_session(incidents[0].key)}"
+    where = f"session {session_name(incidents[0].key)}"
     if len(sessions) > 1 or overflowed:
         where = f"{len(sessions)}{'+' * overflowed} sessions"
     what = f"{', '.join(kinds)} in {where}"
     if news == "withdrawn":
         return f"False alarm: {what}"
     if news == "ended":
-        return f"Over: {what}" if told == "opened" else f"{_capital(what)}, already over"
-    return f"Again: {what}" if told == "ended" else _capital(what)
+        return f"Over: {what}" if told == "opened" else f"{capital(what)}, already over"
+    return f"Again: {what}" if told == "ended" else capital(what)
 
 
 def facts(incidents: list[Incident], news: News, told: News | None) -> dict[str, str]:
@@ -60,13 +39,13 @@ def facts(incidents: list[Incident], news: News, told: News | None) -> dict[str,
     if news == "withdrawn":
         lines = {"Status": "Events that arrived late show that there was no fault.", "Done": _done(incidents)}
     else:
-        example = f"In {_session(first.key)}: " if len(sessions) > 1 else ""
+        example = f"In {session_name(first.key)}: " if len(sessions) > 1 else ""
         lines = {
             "Cause": example + first.cause,
             "Done": _done(incidents),
             "Status": _status(incidents, news),
             "Advice": first.advice if (news, told) != ("ended", "opened") else "",
-            "Sessions": _listed([_session(key) for key in sessions], ", ") if len(sessions) > 1 else "",
+            "Sessions": _listed([session_name(key) for key in sessions], ", ") if len(sessions) > 1 else "",
             "Details": f"sidecar explain {first.id}",
         }
     return {heading: printable(text) for heading, text in lines.items() if text}
@@ -76,24 +55,19 @@ def _done(incidents: list[Incident]) -> str:
     sessions_by_deed: dict[str, set[SessionKey]] = defaultdict(set)
     for incident in incidents:
         for action in incident.actions:
-            sessions_by_deed[_deed(action)].add(incident.key)
+            sessions_by_deed[deed(action)].add(incident.key)
     if not sessions_by_deed:
         return "No action was taken."
     several = len({incident.key for incident in incidents}) > 1
-    deeds = [f"{deed} ({_count(len(keys), 'session')})" if several else deed for deed, keys in sessions_by_deed.items()]
-    return _capital(_listed(deeds, "; ")) + "."
-
-
-def _deed(action: Action) -> str:
-    plain, past = (verb.format(_short(action.model or "a fallback")) for verb in _VERBS[action.action])
-    return _RESULTS[action.result].format(plain=plain, past=past)
+    deeds = [f"{did} ({counted(len(keys), 'session')})" if several else did for did, keys in sessions_by_deed.items()]
+    return capital(_listed(deeds, "; ")) + "."
 
 
 def _status(incidents: list[Incident], news: News) -> str:
     began = min(incident.first_seen for incident in incidents)
     since = f"{began:%b %d %H:%M:%S} UTC"
     attempts = sum(incident.attempts for incident in incidents)
-    cost = f", {_count(attempts, 'attempt')}" if attempts else ""
+    cost = f", {counted(attempts, 'attempt')}" if attempts else ""
     if news == "opened":
         still_open = sum(incident.state == "open" for incident in incidents)
         if not still_open:
@@ -101,7 +75,7 @@ def _status(incidents: list[Incident], news: News) -> str:
         share = f" {still_open} of {len(incidents)} still open." if still_open < len(incidents) else ""
         return f"Going on since {since}{cost}.{share}"
     lasted = (max(incident.last_seen for incident in incidents) - began).total_seconds()
-    return f"Lasted {spell(lasted)} from {since}{cost}. {_capital(_outcomes(incidents))}."
+    return f"Lasted {spell(lasted)} from {since}{cost}. {capital(_outcomes(incidents))}."
 
 
 def _outcomes(incidents: Iterable[Incident]) -> str:
@@ -113,24 +87,6 @@ def _outcomes(incidents: Iterable[Incident]) -> str:
     return "; ".join(f"{outcome} ({count})" if several else outcome for outcome, count in outcomes.most_common())
 
 
-def _session(key: SessionKey) -> str:
-    return _short(key.session) + ("" if key.runtime == DEFAULT_RUNTIME else f" on {_short(key.runtime)}")
-
-
-def _short(name: str) -> str:
-    """Cut in the middle, since session names differ at the end."""
-    name, half = printable(name), MAX_NAME_SHOWN // 2
-    return name if len(name) <= MAX_NAME_SHOWN else f"{name[: half - 1]}…{name[-half:]}"
-
-
 def _listed(items: list[str], separator: str) -> str:
     more = f" and {len(items) - MAX_LISTED} more" if len(items) > MAX_LISTED else ""
     return separator.join(items[:MAX_LISTED]) + more
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
