@@ -227,7 +227,7 @@ UNITS = {"": 1, "KiB": 1024, "MiB": MIB, "s": 1, "min": 60, "h": 3600, "days": 8
 
 def test_the_documented_limits_are_the_ones_in_the_code():
     lines = (Path(__file__).parents[2] / "docs/limits.md").read_text().splitlines()
-    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ") and line.endswith("` |")]
+    rows = [line.strip("| ").split(" | ") for line in lines if re.search(r"\| `\w+\.[\w.]+` \|$", line)]
     stated, actual = {}, {}
     for _, value, _, constant in rows:
         amount, unit = re.match(rf"([\d,]+) ?({'|'.join(filter(None, UNITS))})?\b", value).groups("")
