@@ -1,6 +1,7 @@
 """Turns an exception into an outcome. SDKs are known by the shape of their exceptions, so none is imported."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sidecar.client._attempt import AttemptError
@@ -11,7 +12,7 @@ MAX_CAUSES = 8
 MAX_HEADERS = 100
 MAX_HEADER_LENGTH = 256
 # No other model would mend these, and the runtime's author should see them as they are.
-BUGS = (ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError, TypeError)
+_BUGS = (ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError, TypeError)
 
 
 class Failure(NamedTuple):
@@ -19,10 +20,15 @@ class Failure(NamedTuple):
     error_class: ErrorClass | None = None  # skips classification
 
 
+def is_bug(exception: BaseException) -> bool:
+    # Anthropic's SDK raises a TypeError when it has no key, which another provider does mend.
+    return isinstance(exception, _BUGS) and "resolve authentication" not in str(exception)
+
+
 def failure_of(exception: BaseException) -> Failure:
     if isinstance(exception, AttemptError):
         return Failure(error_class=exception.error_class)
-    if isinstance(exception, BUGS):
+    if is_bug(exception):
         return Failure(error_class="local_error")
     causes = [exception]
     while causes[-1].__cause__ and len(causes) < MAX_CAUSES:
@@ -31,12 +37,20 @@ def failure_of(exception: BaseException) -> Failure:
     answered = next((cause for cause in reversed(causes) if _status(cause) or _field(cause, "body")), None)
     if answered is None:
         return Failure(ProviderError(body=_text([f"{type(cause).__name__}: {cause}" for cause in causes])))
-    body = _field(answered, "body") or str(answered)
+    body = _field(answered, "body") or _response_text(answered) or str(answered)
     return Failure(ProviderError(_status(answered), _headers(answered), _text(body)))
 
 
 def _field(exception: BaseException, name: str) -> Any:
     return getattr(exception, name, None) or getattr(getattr(exception, "response", None), name, None)
+
+
+def _response_text(exception: BaseException) -> str | None:
+    """The exceptions of httpx's and requests' `raise_for_status` do not quote the body."""
+    with suppress(RuntimeError):  # a streamed body that nobody has read
+        if isinstance(text := _field(exception, "text"), str):
+            return text
+    return None
 
 
 def _status(exception: BaseException) -> int | None:

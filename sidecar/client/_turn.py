@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from sidecar.client._attempt import Attempt, AttemptError, TurnStoppedError
 from sidecar.client._course import Course
-from sidecar.client._failures import BUGS, failure_of
+from sidecar.client._failures import failure_of, is_bug
 from sidecar.client._link import Link
 from sidecar.client._steps import Steps
 
@@ -120,7 +120,7 @@ class Turn:
         try:
             yield from self._course.settle(attempt, failure_of(error))
         except TurnStoppedError as stop:
-            if not isinstance(error, BUGS):
+            if not is_bug(error):
                 raise stop from error
         else:
             return

@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallb
 from pydantic import ValidationError
 
 from sidecar.client._attempt import Attempt, AttemptError, TurnStoppedError
-from sidecar.client._failures import BUGS
+from sidecar.client._failures import is_bug
 from sidecar.client._lineup import Identity, Lineup, Names
 from sidecar.client._sidecar import Sidecar
 
@@ -151,7 +151,7 @@ class _Walk(Generic[Output]):
             if self._owner.exception_key:
                 self.input = {**self.input, self._owner.exception_key: error}
             # A parser's error quotes the reply, and a fallback may be there to cover for a step's bug.
-            if isinstance(error, (OutputParserException, ValidationError, *BUGS)):
+            if isinstance(error, OutputParserException | ValidationError) or is_bug(error):
                 raise AttemptError("unknown") from error
             raise
 

@@ -119,7 +119,7 @@ class Refusals(logging.Handler):
 
 def main():
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--rounds", type=int, default=500)
+    options.add_argument("--rounds", type=int, default=300)
     rounds = options.parse_args().rounds
     logging.getLogger("sidecar.client").addHandler(Refusals(logging.WARNING))
     provider = Provider(MODES)

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import httpx
 import openai
 import pytest
 
@@ -78,6 +79,28 @@ def test_an_sdks_exception_gets_its_class(sidecar, sdk, provider, mode, error_cl
     provider.modes["key"] = mode
     stop = stop_of(sidecar, sdk.ask)
     assert (stop.error_class, stop.__cause__.status_code, len(provider.calls)) == (error_class, mode.status, calls)
+
+
+def test_a_missing_anthropic_key_is_no_bug(sidecar, provider, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    keyless = anthropic.Anthropic(base_url=provider.url).messages
+    stop = stop_of(sidecar, lambda attempt: keyless.create(model=attempt.name, messages=HI, max_tokens=9))
+    assert (stop.reason, stop.error_class) == ("exhausted", "auth")
+
+
+@pytest.mark.parametrize(("read", "error_class"), [(True, "billing"), (False, "bad_request")])
+def test_a_plain_http_error_is_classified_by_its_body_if_that_was_read(sidecar, provider, read, error_class):
+    provider.modes["large"] = Fail(400, "invalid_request_error", "Your credit balance is too low")
+
+    def ask(attempt):
+        with httpx.stream("POST", provider.url, json={"model": attempt.name}, trust_env=False) as response:
+            if read:
+                response.read()
+            response.raise_for_status()
+
+    assert stop_of(sidecar, ask, CHAIN[:1]).error_class == error_class
 
 
 @pytest.mark.parametrize("kind", [OpenAi, Anthropic])
