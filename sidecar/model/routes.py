@@ -6,7 +6,9 @@ from msgspec import Meta
 
 from sidecar.model.base import MAX_NAME_LENGTH, Name, Record
 
-MODEL_PATTERN = r"^[^/\s]+/\S(?:.*\S)?$"
+# Python and JSON Schema differ on `\s`, `.` and `$`. Spelled out, the pattern means the same to both.
+_BLANK = r"\s\x1c-\x1f\x85\ufeff"
+MODEL_PATTERN = rf"^[^/{_BLANK}]+/[^{_BLANK}](?:[^\n]*[^{_BLANK}])?$(?!\n)"
 Model = Annotated[str, Meta(pattern=MODEL_PATTERN, max_length=MAX_NAME_LENGTH, description="provider/name")]
 
 

@@ -85,9 +85,7 @@ class Endpoint(NamedTuple):
                 for name, value in request.match_info.items():
                     if len(value) > MAX_NAME_LENGTH:
                         raise RefusalError(400, f"`{name}` is longer than {MAX_NAME_LENGTH} characters")
-                query = (
-                    msgspec.convert(dict(request.query), query_type, strict=False) if request.query_string else no_query
-                )
+                query = _query(request, query_type) if request.query_string else no_query
                 body = decode(await _json_body(request, daemon)) if decode else None
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 return problem(400, _what_is_wrong(error))
@@ -128,6 +126,14 @@ def problem(status: int, detail: str) -> web.Response:
     body = _encode(Problem("about:blank", HTTPStatus(status).phrase, status, detail[:1000]))
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
     return web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)
+
+
+def _query(request: web.Request, kind: Any) -> Any:
+    query = msgspec.convert(dict(request.query), kind, strict=False)
+    for name in request.query:
+        if name in kind.__struct_fields__ and getattr(query, name) is None:
+            raise RefusalError(400, f"`{name}` cannot be null: leave it out")
+    return query
 
 
 async def _json_body(request: web.Request, daemon: "Daemon") -> bytes | bytearray:

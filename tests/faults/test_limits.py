@@ -90,6 +90,7 @@ REQUESTS = {
     "duration": ("/v1/events", lambda: [answer("s", durationMs=8 * 86_400_000)], {}, 400),
     "chain at the limit": ("/v1/turns", lambda: {"session": "s", "chain": chain(32)}, {}, 200),
     "chain past it": ("/v1/turns", lambda: {"session": "s", "chain": chain(33)}, {}, 400),
+    "model with a line end": ("/v1/events", lambda: [answer("s", f"{A}\n")], {}, 400),
     "header": ("/v1/events", list, {"X-Long": "x" * 9000}, 400),
     "OTLP at the limit": ("/v1/traces", lambda: b"{}".ljust(64 * MIB), {}, 200),
     "OTLP past it": ("/v1/traces", lambda: gzip.compress(b"{}".ljust(64 * MIB + 1), 1), GZIP, 413),
@@ -109,6 +110,10 @@ def test_a_request_at_a_limit_is_taken_and_one_past_it_refused(sidecar, case):
     assert sidecar.send("POST", path, make(), headers)[0] == expected
 
     assert_it_works(sidecar)
+
+
+def test_null_is_no_value_in_a_query(sidecar):
+    assert sidecar.send("GET", "/v1/incidents?state=null")[0] == 400
 
 
 def test_a_pin_lasts_a_year_at_most(sidecar):

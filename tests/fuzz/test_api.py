@@ -11,6 +11,10 @@ CONFIG = """
 [parameters]
 "query.wait" = "1ms"  # a long poll would sit out its wait
 
+[[operations]]
+include-path = "/v1/turns/{turn}/outcome"
+parameters = { "path.turn" = "known" }
+
 # A request can fit the schema and still name no known turn, or a pin of more than a year.
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "404", "409", "422"]
@@ -22,6 +26,7 @@ def test_the_api_keeps_to_its_document(serve, tmp_path):
     pytest.importorskip("schemathesis")
     sidecar = serve(RULES)
     assert_it_works(sidecar)
+    sidecar.call("POST", "/v1/turns", {"session": "s", "turn": "known"})
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     flags = ["--checks=all", "--max-examples=25", "--seed=1", "--suppress-health-check=all", "--no-color"]
 
