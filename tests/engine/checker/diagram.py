@@ -37,4 +37,4 @@ def diagram():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(BLOCK.sub(diagram(), PAGE.read_text()))
+    PAGE.write_text(BLOCK.sub(diagram(), PAGE.read_text(), count=1))
