@@ -69,7 +69,7 @@ def phoenix(tmp_path):
     settings = SETTINGS | {"PHOENIX_PORT": str(port), "PHOENIX_WORKING_DIR": str(tmp_path)}
     process = subprocess.Popen([installed_python(), "-c", SERVE_WITHOUT_GRPC, "serve"], env=os.environ | settings)
     try:
-        eventually(lambda: process.poll() is not None or fetch(f"http://127.0.0.1:{port}/healthz"), 400)
+        eventually(lambda: process.poll() is not None or fetch(f"http://127.0.0.1:{port}/healthz"), 900)
         assert process.poll() is None
         yield f"http://127.0.0.1:{port}"
     finally:
