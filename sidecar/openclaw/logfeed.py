@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 Resolver = Callable[[str], Awaitable[str | None]]
 """Takes a session's id and gives its key."""
 
-_RESOLVE_WITHIN = 2.0
+_RESOLVE_WITHIN = 20.0  # a spin can starve the gateway, and nothing can be pinned before it answers
 _ASK_AGAIN_AFTER = 30.0
 _SLICE = 25  # lines between two pauses for the event loop
 _TICK = 1.0
