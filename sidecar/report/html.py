@@ -9,12 +9,14 @@ from importlib.resources import files
 from itertools import groupby
 from typing import NamedTuple
 
+import msgspec
+from cachetools import LRUCache, cached
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from sidecar import __version__
 from sidecar.model.base import printable
-from sidecar.model.incidents import StepKind
+from sidecar.model.incidents import Incident, StepKind
 from sidecar.model.wording import capital
 from sidecar.report import tables, words
 from sidecar.report.lanes import Lane
@@ -46,8 +48,24 @@ def render_html(report: Report, everything: bool = False) -> str:
     )
 
 
-def render_live(view: Overview, routes: Sequence[RouteRecord], going: Report, past: Report, more_past: bool) -> str:
-    return _render("live.html", view=view, routes=view.routes(routes), going=going, past=past, more_past=more_past)
+def render_live(
+    view: Overview, routes: Sequence[RouteRecord], going: Sequence[Incident], past: Sequence[Incident], more_past: bool
+) -> str:
+    return _render(
+        "live.html",
+        view=view,
+        routes=view.routes(routes),
+        going=[_card(incident, unfolded=place < 3) for place, incident in enumerate(going)],
+        past=[_card(incident, unfolded=place < 1) for place, incident in enumerate(past)],
+        more_past=more_past,
+    )
+
+
+# The page is rendered on the daemon's event loop, and few of its incidents change between two updates.
+@cached(LRUCache(64), key=lambda incident, unfolded: (msgspec.json.encode(incident), unfolded))
+def _card(incident: Incident, unfolded: bool) -> Markup:
+    macro = vars(_environment().get_template("parts.html").module)["card"]
+    return Markup(macro(Story([incident]), Report(incidents=[incident]), unfolded))
 
 
 def _render(template: str, **values: object) -> str:

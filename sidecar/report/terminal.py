@@ -54,13 +54,18 @@ class Screen:
             label = ""
 
     def table(self, head: Sequence[str], rows: Sequence[Sequence[str]], note: str = "", indent: str = "") -> None:
-        """Aligned if it fits, and else each row as a paragraph that names its cells."""
+        """Aligned, if need be with the widest cell below its row. Failing that, each row is a paragraph."""
         head, *rows = ([shortened(cell) for cell in row] for row in (head, *rows))
         widths = [max(map(cell_len, column)) for column in zip(head, *rows, strict=True)]
-        if len(indent) + sum(widths) + 2 * len(widths[1:]) <= self.width:
+        excess = len(indent) + sum(widths) + 2 * len(widths[1:]) - self.width
+        widest = max(range(1, len(widths)), key=widths.__getitem__)
+        if excess <= widths[widest] + 2 and (excess <= 0 or self.width >= NARROW):
+            below = widest if excess > 0 else None
             for row in (head, *rows):
-                line = "  ".join(map(padded, row, widths)).rstrip()
-                self.say((line, "dim" if row is head else ""), lead=indent)
+                cells = [padded(cell, widths[column]) for column, cell in enumerate(row) if column != below]
+                self.say(("  ".join(cells).rstrip(), "dim" if row is head else ""), lead=indent)
+                if below and row is not head:
+                    self.say((f"{head[below]}: ", "dim"), row[below], lead=f"{indent}  ")
         else:
             self.say((f"{head[0]}:", "dim"), lead=indent)
             for first, *cells in rows:

@@ -46,10 +46,11 @@ class Report:
 
     @cached_property
     def faults(self) -> list[Story]:
-        """What still goes on comes first, then what kept people waiting longest."""
+        """What still keeps people waiting comes first, then what did so longest."""
 
-        def weight(story: Story) -> tuple[bool, float]:
-            return any(map(self.is_going, story.incidents)), time_unanswered(story.incidents) or 0
+        def weight(story: Story) -> tuple[bool, float, bool]:
+            going, waited = any(map(self.is_going, story.incidents)), time_unanswered(story.incidents)
+            return going and waited is not None, waited or 0, going
 
         return sorted(faults_of(self.incidents), key=weight, reverse=True)
 

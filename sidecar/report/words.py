@@ -78,7 +78,10 @@ def balance(report: Report) -> str:
     """What the incidents cost together, and how they stand."""
     incidents = report.incidents
     if not incidents:
-        return ""
+        lost = 0 if report.only.kind else report.attempts - report.answers
+        return (
+            f"{counted(lost, 'attempt')} failed or got skipped, in no pattern that the rules look for." if lost else ""
+        )
     going = sum(map(report.is_going, incidents))
     broken = sum(incident.state == "broken" for incident in incidents)
     if len(incidents) == 1:

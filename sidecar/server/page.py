@@ -8,7 +8,6 @@ from aiohttp import web
 
 from sidecar.model.events import Attempt, Event
 from sidecar.report.overview import MAX_ROWS, Overview, RouteRecord
-from sidecar.report.view import Report
 from sidecar.server.reading import status_of
 from sidecar.store.history import Filter
 
@@ -56,8 +55,7 @@ class Page:
         history, view = self._daemon.hub.core.history, Overview(status_of(self._daemon))
         going = history.incidents(Filter(only_open=True), MAX_ROWS)
         past = history.incidents(Filter(only_ended=True), MAX_ROWS + 1)
-        reports = Report(incidents=going), Report(incidents=past[:MAX_ROWS])
-        body = render_live(view, list(self._routes.values()), *reports, more_past=len(past) > MAX_ROWS)
+        body = render_live(view, list(self._routes.values()), going, past[:MAX_ROWS], len(past) > MAX_ROWS)
         return web.Response(text=body, content_type="text/html", headers=_HEADERS)
 
 

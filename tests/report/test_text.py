@@ -46,6 +46,20 @@ def test_a_clean_log_says_what_was_read(sidecar):
     assert "(OpenClaw log, 5 lines)" in text
 
 
+def test_failures_that_make_no_incident_are_counted(sidecar, save):
+    text = sidecar("report", save(Night().turn().failed(times=2).ok()))
+
+    assert text.startswith("No incident found.\n2 attempts failed")
+
+
+def test_long_session_names_go_below_their_rows(sidecar, save):
+    names = [f"agent:main:telegram:direct:{number}" for number in (1234567, 7654321)]
+
+    lines = sidecar("report", save(Night().turn(names[0]).loop().turn(names[1]).loop())).splitlines()
+
+    assert [line for line in lines if "session: " in line] == [f"    session: {name}" for name in names]
+
+
 def test_what_is_left_out_is_named(sidecar, save):
     text = flat(sidecar("report", save(Night().every_kind())))
 
