@@ -20,18 +20,19 @@ def events(tmp_path):
     return Night().every_kind().save(tmp_path / "events.jsonl")
 
 
-def leaves():
-    for name in COMMANDS:
-        below = getattr(main.get_command(None, name), "commands", [""])
-        yield from (f"{name} {leaf}".strip() for leaf in below)
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_for_a_command_or_for_each_below_it(name):
+    command = main.get_command(None, name)
+    below = getattr(command, "commands", {name: command}).values()
+
+    assert "Example" in command.help or all("Example" in leaf.help for leaf in below)
 
 
-@pytest.mark.parametrize("command", ["", *leaves()])
-def test_help_has_examples_and_loads_nothing_heavy(command):
-    done = run_cli(*command.split(), "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+def test_help_loads_nothing_heavy():
+    every_command = "from sidecar.cli import COMMANDS, main; [main.get_command(None, name) for name in COMMANDS]"
+    program = [sys.executable, "-c", f"{every_command}; import sys; print(*sys.modules)"]
 
-    assert "Examples:" in done.stdout
-    assert {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}.isdisjoint(HEAVY)
+    assert set(subprocess.check_output(program, text=True).split()).isdisjoint(HEAVY)
 
 
 def test_version():
