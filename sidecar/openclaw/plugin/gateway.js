@@ -1,6 +1,8 @@
 // What the plugin reads from the gateway and does to it, beyond answering hooks.
 import fs from "node:fs";
+import { createRequire } from "node:module";
 import path from "node:path";
+import { pathToFileURL } from "node:url";
 
 const SWITCH_FIELDS = ["providerOverride", "modelOverride", "modelOverrideSource", "liveModelSwitchPending"];
 
@@ -11,13 +13,16 @@ export function overrideFor(model) {
   return { providerOverride: model.slice(0, slash), modelOverride: model.slice(slash + 1) };
 }
 
-// The session's stored model, or null. Throws where the gateway does not show it.
-export function storedOverride(api, run) {
+// Throws where the gateway does not show it.
+export function storedEntry(api, run) {
   const { session } = api.runtime.agent;
   const { agentId, sessionKey, storePath } = place(api, run);
-  const entry = session.getSessionEntry
+  return session.getSessionEntry
     ? session.getSessionEntry({ agentId, sessionKey, storePath })
     : session.loadSessionStore(storePath)[sessionKey];
+}
+
+export function overrideIn(entry) {
   if (!entry?.modelOverride) return null;
   const model = modelOf(entry.providerOverride ?? "unknown", entry.modelOverride);
   return { model, source: entry.modelOverrideSource === "auto" ? "auto" : "user" };
@@ -45,6 +50,17 @@ export function profileCooldowns(api, run) {
   } catch {
     return []; // an agent may have no profiles
   }
+}
+
+// On 2026.3.28 a pin drops the session's profile, and a candidate that was set up with it is then cancelled.
+export async function restoreProfile(api, run, { authProfileOverride, authProfileOverrideSource }, model) {
+  if (!authProfileOverride) return;
+  const sdk = createRequire(fs.realpathSync(process.argv[1])).resolve("openclaw/plugin-sdk/config-runtime");
+  const { updateSessionStore } = await import(pathToFileURL(sdk).href);
+  await updateSessionStore(place(api, run).storePath, ({ [run.session]: entry }) => {
+    if (overrideIn(entry)?.model !== model || entry.authProfileOverride) return;
+    Object.assign(entry, { authProfileOverride, authProfileOverrideSource });
+  });
 }
 
 // Makes the gateway leave its candidate if the next call fails too, and gives the function that takes this back.

@@ -52,6 +52,7 @@ class Courier {
     const run = this.begin(ctx);
     const offered = gateway.modelOf(ctx.modelProviderId, ctx.modelId);
     await this.disarm(run);
+    const entry = gateway.storedEntry(this.api, run);
     const question = {
       type: "model",
       run: run.id,
@@ -62,12 +63,13 @@ class Courier {
       job: ctx.jobId,
       offered,
       tried: run.tried,
-      override: gateway.storedOverride(this.api, run),
+      override: gateway.overrideIn(entry),
       spares: gateway.providersWithSpares(this.api),
       profiles: offered ? [] : gateway.profileCooldowns(this.api, run),
     };
     let answer = await this.daemon.ask(question);
     if (answer?.pinning) answer = await this.daemon.ask({ ...question, patient: true }, PIN_MS);
+    if (answer?.keepProfile) await this.safely("a pin", gateway.restoreProfile)(this.api, run, entry, answer.model);
     // If the sidecar is gone by now, what it passed over earlier takes the place of what has been tried for it.
     let model = /^[^/]+\/./.test(answer?.model) ? answer.model : offered;
     while (!answer && run.passedOver.has(model)) model = take(run.passedOver, model);

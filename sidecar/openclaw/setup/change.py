@@ -21,6 +21,8 @@ from sidecar.rules.json5 import decode_json5
 PLUGIN_ID = "failover-sidecar"
 SOURCE = Path(__file__).parents[1] / "plugin"
 _ENTRY = ("entries", PLUGIN_ID)
+_ACCESS = (*_ENTRY, "hooks", "allowConversationAccess")
+_RECORD = ("installs", PLUGIN_ID)  # without it 2026.3.28 warns at each load; later gateways keep theirs elsewhere
 
 
 def plugin_folder(installation: Installation) -> Path:
@@ -65,30 +67,29 @@ class Change:
 
     def install(self, settings: Json, *, guards_hooks: bool | None) -> None:
         """Where it is not known whether the gateway guards its hooks, that key is left as it is."""
-        config, entry = self.installation.config, entry_of(self.installation.config)
+        config = self.installation.config
         if why := obstacle(config):
             raise InputError(f"{self.file}: {why}. Nothing was changed")
         self.copies = stale_files(self._folder)
         self.steps += [f"+ {self._folder / source.name}" for source in self.copies]
-        wanted: dict[editing.Keys, object] = {("config", key): value for key, value in settings.items()}
+        for key, value in settings.items():
+            self._put((*_ENTRY, "config", key), value)
         if guards_hooks:
-            wanted["hooks", "allowConversationAccess"] = True
-        elif guards_hooks is False and "allowConversationAccess" in section(entry, "hooks"):
-            self._remove((*_ENTRY, "hooks", "allowConversationAccess"))
-        for keys, value in {**wanted, ("enabled",): True}.items():
-            if section(entry, *keys[:-1]).get(keys[-1]) != value:
-                self._text = editing.put(self._text, (*self._keys, *_ENTRY, *keys), value)
-                self.steps.append(f"+ {'.'.join(('plugins', *_ENTRY, *keys))}: {json.dumps(value)}")
+            self._put(_ACCESS, True)
+            self._remove(_RECORD)
+        elif guards_hooks is False:
+            self._put((*_RECORD, "source"), "path")
+            self._remove(_ACCESS)
+        self._put((*_ENTRY, "enabled"), True)
         allowed = section(config, "plugins").get("allow")
         if allowed and PLUGIN_ID not in allowed:  # an empty list allows all
             self._text = editing.append(self._text, (*self._keys, "allow"), PLUGIN_ID)
             self.steps.append(f'+ plugins.allow: "{PLUGIN_ID}"')
 
     def uninstall(self) -> None:
-        plugins = section(self.installation.config, "plugins")
-        if PLUGIN_ID in section(plugins, "entries"):
-            self._remove(_ENTRY)
-        allowed = plugins.get("allow")
+        self._remove(_ENTRY)
+        self._remove(_RECORD)
+        allowed = section(self.installation.config, "plugins").get("allow")
         # As the list's only name it stays, or every other plugin would be let in.
         if isinstance(allowed, list) and PLUGIN_ID in allowed and any(name != PLUGIN_ID for name in allowed):
             self._remove(("allow",), PLUGIN_ID)
@@ -105,7 +106,14 @@ class Change:
                 self._folder.parent.rmdir()
         return backup
 
+    def _put(self, keys: editing.Keys, value: object) -> None:
+        if section(self.installation.config, "plugins", *keys[:-1]).get(keys[-1]) != value:
+            self._text = editing.put(self._text, (*self._keys, *keys), value)
+            self.steps.append(f"+ {'.'.join(('plugins', *keys))}: {json.dumps(value)}")
+
     def _remove(self, keys: editing.Keys, item: str | None = None) -> None:
+        if keys[-1] not in section(self.installation.config, "plugins", *keys[:-1]):
+            return
         name = ".".join(("plugins", *keys)) + (f': "{item}"' if item else "")
         before, self._text = self._text, editing.remove(self._text, (*self._keys, *keys), item)
         if self._text == before:

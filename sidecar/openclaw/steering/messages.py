@@ -116,5 +116,6 @@ class Answer(Record, kw_only=True, omit_defaults=True):
     model: str | None = None
     leave_for: str | None = None  # for a probe: give the model up at its first failure
     pinning: bool = False  # ask again, and wait for the pin
+    keep_profile: bool = False  # the pin has dropped the profile that this candidate is set up with
     refusal: str | None = None
     orders: list[Order] = []

@@ -125,7 +125,10 @@ class Pilot:
         if choice.pin and choice.model and not await self._pin(link, run, selected, choice.model):
             return Answer()
         run.relapse = self._chooser.is_on_probation(choice.model or selected, now)
-        return Answer(model=choice.model)
+        # A job has its first model's profile for every candidate. A chat's turn has it for that provider's alone.
+        return Answer(
+            model=choice.model, keep_profile=choice.pin and (question.trigger == "cron" or not question.tried)
+        )
 
     async def _pin(self, link: Link, run: Run, old: str, new: str) -> bool:
         """The lease comes first, so that a crash orphans nothing. A user's own model comes back with the turn's end."""
