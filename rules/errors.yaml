@@ -105,7 +105,7 @@ errorPatterns:
       - 'billing (is |has been |account )?(not|disabled|closed|error|issue|required)|(enable|requires?|set up) billing'
       - 'payment (required|method|is|failed|instrument)|credit card|deactivated workspace|premium (\w+ )?(quota|allowance)'
       - '(subscription|plan|trial|package|membership)( \w+){0,2} (expired|ended|inactive|lapsed|cancell?ed|required)'
-      - '(no|requires? an?|have an?)( active| paid| valid)? (\w+ )?subscription\b|upgrade for access|to a paid (account|plan)'
+      - '(no|(requires?|needs?|have|without) an?)( active| paid| valid)? (\w+ )?subscription\b|upgrade for access|to a paid (account|plan)'
       - '^(code|type|reason): (billing|payment)|计费.{0,6}(冻结|停用|异常)'
       - 'quota is not enough|token quota.*exhausted|额度.{0,4}(不足|用尽|用完|耗尽)|充值'
     unless: 'rate.?limited upstream|subscription key|temporarily.*rate limit|rate.?limited on this model'
@@ -212,7 +212,7 @@ errorPatterns:
     text:
       - 'rate.?limit|too many (\w+ )?(requests|tokens|connections)|throttl|resource.?(has been )?exhausted|slow down'
       - 'quota|usage (limit|cap)|(limit|allowance) (\w+ )?(reached|exhausted)|concurren\w+ (\w+ )?limit|requests? limit'
-      - '(reached|exceeded|hit) (\w+ ){0,3}(limit|allowance) of \d+ (\w+ )?(requests|calls|messages)|too (quickly|frequent)'
+      - '(reached|exceeded|hit) (\w+ ){0,3}(limit|allowance) of \d+ (\w+ )?(requests|calls|messages)|too (quickly|frequent|fast)|high frequency'
       - 'in cooldown|cooling down|no deployments available|out of \w+ messages|limiting requests'
       - '限流|频率|频繁|速率|并发|请求过多|(使用|用量|调用|次数)上限|请求数限制|配额'
     unless: 'quota project|(retry|retries|recursion|turn|step) limit'
@@ -257,7 +257,11 @@ errorPatterns:
 
   # ---- 3. The status, then the names that SDKs give to statuses ----
 
-  - {class: server_error, statuses: [400, 404, 424], text: 'internal server error|bad gateway|upstream request failed$'}
+  # A 4xx that says it will pass is no fault of the request or the key.
+  - {class: overloaded, statuses: [400, 403], text: '(upstream|service|backend|temporarily) (is )?unavailable'}
+  - class: server_error
+    statuses: [400, 404, 424]
+    text: 'server error|bad gateway|upstream request failed$|\btransient\b|(try again|retry) (later|shortly)|请稍后(再|重)试'
   - {class: bad_request, statuses: [5xx], text: 'bad request error|invalid request error|status\W+invalid argument|roles must alternate'}
   - {class: server_error, statuses: [503], text: 'upstream connect error|internal server error'}
   - {class: auth, statuses: [401, 403, 407]}
