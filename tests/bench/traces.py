@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.collector import Collector
-from tests.support.daemon import Sidecar
-from tests.support.telemetry import RULES, cycle, engine_turn
+from tests.support.daemon import Sidecar, eventually
+from tests.support.telemetry import PRIMARY, RULES, attempt, cycle, engine_turn
 
-TURNS, CYCLES = 8000, 100_000  # enough turns to fill the queue of a backend that hangs
+TURNS, BLOCK, CYCLES = 1000, 100, 100_000
+BACKLOG = 7000  # turns sent first, enough to fill the queue of a backend that hangs
 
 
 @contextmanager
@@ -27,6 +28,10 @@ def megabytes(sidecar):
     return int(Path(f"/proc/{sidecar.process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
+def export_status(sidecar):
+    return sidecar.call("GET", "/v1/status")["services"]["traces"]
+
+
 def turns():
     """The three daemons take turns, so that a busy machine slows them alike."""
     working, hanging = Collector(), Collector()
@@ -34,20 +39,26 @@ def turns():
     with (
         daemon({}) as off,
         daemon({"OTEL_EXPORTER_OTLP_ENDPOINT": working.url}) as live,
-        daemon({"OTEL_EXPORTER_OTLP_ENDPOINT": hanging.url}) as dead,
+        daemon({"OTEL_EXPORTER_OTLP_ENDPOINT": hanging.url, "OTEL_EXPORTER_OTLP_TIMEOUT": "3600"}) as dead,
     ):
         sidecars = {"no export": off, "working backend": live, "hanging backend": dead}
         idle = {name: megabytes(sidecar) for name, sidecar in sidecars.items()}
+        for sidecar in sidecars.values():
+            for first in range(0, BACKLOG, 1000):
+                batch = [attempt(PRIMARY, "ok", f"s{n % 100}", None) for n in range(first, first + 1000)]
+                sidecar.call("POST", "/v1/events", batch)
+        eventually(lambda: export_status(live)["queued"] == 0, 300)
+        assert export_status(dead)["dropped"] > 0
         took = {name: [] for name in sidecars}
-        for block in range(0, TURNS, 1000):
+        for block in range(0, TURNS, BLOCK):
             for name, sidecar in sidecars.items():
-                for number in range(block, block + 1000):
+                for number in range(block, block + BLOCK):
                     began = time.perf_counter()
                     engine_turn(sidecar, f"s{number % 100}", failing=())
                     took[name].append((time.perf_counter() - began) * 1000)
         for name, sidecar in sidecars.items():
             cuts = statistics.quantiles(took[name], n=100)
-            memory = f"{idle[name]:.0f} MB idle, {megabytes(sidecar):.0f} MB after {TURNS} turns"
+            memory = f"{idle[name]:.0f} MB idle, {megabytes(sidecar):.0f} MB after {BACKLOG + TURNS} turns"
             print(f"{name:16} a turn (2 requests): median {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms; {memory}")
 
 
