@@ -95,6 +95,7 @@ def test_a_failover_and_a_broken_loop_read_as_one_trace_each(serve, phoenix, tmp
     }
 
     pin = loop(sidecar)
+    cause_at_detection = sidecar.incidents()[0]["cause"]
     assert "turn" not in {
         span["name"] for span in eventually(lambda: trace_with(phoenix, "chat", "incident ping_pong"))
     }
@@ -119,5 +120,5 @@ def test_a_failover_and_a_broken_loop_read_as_one_trace_each(serve, phoenix, tmp
         page.goto(f"{phoenix}/projects/{project}/traces/{turn['trace_id']}", timeout=120_000)
         expect(page.get_by_text(f"pin {FALLBACK}").first).to_be_visible(timeout=120_000)
         page.get_by_text("incident ping_pong", exact=True).last.click()
-        expect(page.get_by_text(sidecar.incidents()[0]["cause"]).first).to_be_visible(timeout=60_000)
+        expect(page.get_by_text(cause_at_detection).first).to_be_visible(timeout=60_000)
         page.screenshot(path=tmp_path / "trace.png")
