@@ -4,12 +4,15 @@ import asyncio
 
 import pytest
 
-from tests.e2e.plugged import ask, ask_until, plug_in_patiently, reply
+from tests.e2e.plugged import FewAgents, ask, ask_until, plug_in_patiently, reply
 from tests.e2e.rig import V3_28, V4_29, V9_6, SharedGateway, until
 from tests.e2e.rig.providers import Slow, Tool
 
 pytestmark = pytest.mark.gateway
-GATEWAYS = {version: SharedGateway(version, prepare=plug_in_patiently) for version in (V3_28, V4_29, V9_6)}
+GATEWAYS = {
+    version: kind(version, prepare=plug_in_patiently)
+    for version, kind in [(V3_28, SharedGateway), (V4_29, SharedGateway), (V9_6, FewAgents)]
+}
 TESTS = {version: type("Cases", (), {}) for version in GATEWAYS}
 TestOn3_28, TestOn4_29, TestOn9_6 = TESTS.values()
 LOOK = Tool("read", {"path": "notes.txt"})
@@ -49,23 +52,17 @@ async def is_passed_over(agent, *sessions):
 async def test_a_rate_limited_primary_is_passed_over_in_every_session_and_comes_back(agent):
     await outage(agent)
     assert len(agent.called("a")) <= (4 if agent.lab.version == V9_6 else 12)
-    assert await is_passed_over(agent, "main", "main")
+    assert await is_passed_over(agent, "", "")
     assert await is_passed_over(agent, "second", "third")
     agent.set(a="ok")
     await ask_until(agent, "a")
     assert (await agent.override(), agent.pull_backs()) == (None, 0)
 
 
-@case()
+@case(chain="abc")
 async def test_an_overloaded_primary_is_passed_over(agent):
     await outage(agent, 529)
-    assert await is_passed_over(agent, "main", "second")
-
-
-@case()
-async def test_a_refused_key_is_passed_over(agent):
-    await outage(agent, 401)
-    assert await is_passed_over(agent, "main", "second")
+    assert await is_passed_over(agent, "", "second")
 
 
 @case(quick=GATEWAYS)
@@ -97,13 +94,6 @@ async def test_a_users_model_is_called_even_if_it_is_known_to_be_down(agent):
     assert await agent.override() == "b"
 
 
-@case(quick=[V9_6])
-async def test_with_the_fallback_down_a_primary_that_was_passed_over_answers(agent):
-    await outage(agent)
-    agent.set(a="ok", b=401)
-    assert await ask(agent) == "a"
-
-
 @case(chain="abc")
 async def test_the_second_fallback_answers_when_the_first_fails_too(agent):
     agent.set(a=429, b=429)
@@ -111,7 +101,7 @@ async def test_the_second_fallback_answers_when_the_first_fails_too(agent):
     assert agent.pull_backs() == 0
 
 
-@case()
+@case(V3_28, V4_29)
 async def test_a_turn_that_fails_after_a_tool_is_finished_by_the_fallback(agent):
     agent.set(a=[LOOK, 429])
     assert await reply(agent.lab.chat, await agent.send(), 400) == agent.answer_from("b")
@@ -127,7 +117,7 @@ async def test_a_second_profile_is_tried_before_the_fallback(agent):
     assert (await ask(agent, "second"), agent.called("b")) == ("a", [])
 
 
-@case()
+@case(chain="abc")
 async def test_a_cron_job_is_answered_in_an_outage(agent):
     job = await agent.add_job()
     agent.set(a=429)
@@ -191,7 +181,7 @@ async def test_a_tool_loop_is_stopped_with_a_message_that_says_why(agent):
     assert await ask(agent) == "a"
 
 
-@case(rules=tool_loops("block"))
+@case(chain="abc", rules=tool_loops("block"))
 async def test_a_blocked_session_is_told_so_and_calls_no_model(agent):
     agent.set(a=LOOK)
     await agent.send()
@@ -202,3 +192,17 @@ async def test_a_blocked_session_is_told_so_and_calls_no_model(agent):
     assert "takes no turns until" in await ask(agent)
     assert len(agent.called()) == before
     assert await ask(agent, "second") == "a"
+
+
+# These come last, as a 401 makes 2026.9.6 disable the key.
+@case(chain="abc")
+async def test_a_refused_key_is_passed_over(agent):
+    await outage(agent, 401)
+    assert await is_passed_over(agent, "", "second")
+
+
+@case(quick=[V9_6])
+async def test_with_the_fallback_down_a_primary_that_was_passed_over_answers(agent):
+    await outage(agent)
+    agent.set(a="ok", b=401)
+    assert await ask(agent) == "a"

@@ -1,11 +1,12 @@
 """From install to uninstall on the real gateways, with the daemon killed on the way."""
 
+import contextlib
 import json
 
-import aiohttp
 import pytest
 
-from tests.e2e.plugged import ask, command, heard, reply
+from sidecar.openclaw.gateway import GatewayError
+from tests.e2e.plugged import ask, command, heard, reply, tell
 from tests.e2e.rig import V3_28, V4_29, V9_6, Lab, until
 from tests.e2e.rig.agent import Agent
 from tests.e2e.rig.providers import Slow
@@ -16,6 +17,13 @@ pytestmark = pytest.mark.gateway
 async def doctor(lab, sidecar, *arguments):
     result = await command(lab, sidecar, "doctor", "--format", "json", *arguments)
     return result.returncode, {one["topic"]: one["state"] for one in json.loads(result.stdout)["findings"]}
+
+
+async def unpinned(agent):
+    """The gateway may be restarting."""
+    with contextlib.suppress(GatewayError):
+        return await agent.lab.chat.connect() and await agent.override() is None
+    return False
 
 
 @pytest.mark.parametrize("version", [V3_28, V4_29, pytest.param(V9_6, marks=pytest.mark.quick)])
@@ -53,23 +61,12 @@ async def test_from_install_to_uninstall(tmp_path, version):
             assert (await ask(agent), await agent.override()) == ("b", "b")
             await sidecar.kill()  # so its lease is returned from the data folder
         else:
-            await pin_by_hand(agent)
+            await tell(sidecar, "PUT", f"/v1/sessions/{agent.session}/pin", {"model": agent.model("b")})
+            await lab.chat.comes_to(agent.model("b"))
         removed = await command(lab, sidecar, "openclaw", "uninstall", "--yes")
         assert (removed.returncode, f"Unpinned {agent.session}" in removed.stdout) == (0, True), removed
         assert "failover-sidecar" not in lab.config_path.read_text()
-        await lab.stop_gateway()
-        await lab.start_gateway()
-        assert await agent.override() is None
-
-
-async def pin_by_hand(agent):
-    async with aiohttp.request(
-        "PUT",
-        f"{agent.sidecar.url}/v1/sessions/{agent.session}/pin",
-        json={"model": agent.model("b")},
-        raise_for_status=True,
-    ):
-        await agent.lab.chat.comes_to(agent.model("b"))
+        await until(lambda: unpinned(agent), "the session to have its own model", 240, every=1)
 
 
 async def test_a_result_that_the_validator_refuses_changes_nothing(tmp_path):
