@@ -14,6 +14,7 @@ from sidecar.openclaw.logfeed import LogFeed
 
 MAX_SESSIONS = 5000
 MAX_RUNS = 1000
+MADE_UP = "log-"  # how the id of a turn begins when no line of the log has named it
 QUIET = 12.0  # longer than any pause between the retries of 2026.3.28
 LONGEST_CALL = 600.0  # a call that is silent for longer is taken for lost
 ORIGINS: tuple[Origin, ...] = ("log", "gateway")
@@ -44,6 +45,7 @@ class Pulse:
     pull_backs: int = 0
     pulled_back: float = 0
     switch: tuple[str, str] | None = None  # the source and model of its latest switch
+    unnamed_turn: str | None = None
 
     @property
     def looping(self) -> bool:
@@ -108,6 +110,7 @@ class Activity:
                 pulse.switch = event.source, event.new
                 pulse.pull_backs += event.source in ("default", "breaker")
                 pulse.pulled_back = now if event.source == "default" else pulse.pulled_back
+                pulse.unnamed_turn = event.turn if (event.turn or "").startswith(MADE_UP) else None
             answered = isinstance(event, Attempt) and event.outcome == "ok"
             if answered and (told := run or pulse.run):
                 told.recorded = True

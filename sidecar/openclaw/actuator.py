@@ -8,6 +8,7 @@ from operator import eq
 from cachetools import LRUCache, TTLCache
 
 from sidecar.model.base import DEFAULT_RUNTIME
+from sidecar.model.events import TurnEnd
 from sidecar.model.incidents import Directive
 from sidecar.model.routes import Override
 from sidecar.openclaw.activity import ORIGINS
@@ -59,6 +60,9 @@ class Actuator:
                 self._put_off[directive.id] = began
             else:
                 await self._link.hub.acknowledge(directive.id, ok, detail)
+                if ok and directive.action == "stop":  # the log has no line for the end of a stopped turn
+                    about: Json = {"session": directive.session, "turn": directive.turn, "origin": "gateway"}
+                    await self._link.hub.ingest([TurnEnd(time=time.time(), outcome="aborted", **about)])
                 await self._shorten_leases()
         finally:
             self._busy.discard(directive.session)

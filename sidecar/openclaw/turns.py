@@ -77,9 +77,11 @@ async def _deliver(link: Link, run: Run, reply: str) -> None:
 async def _record(link: Link, run: Run, session: str, model: str) -> None:
     """A turn that its first choice answers leaves no line in the log."""
     agent = agent_of(session)
-    about: Json = {"session": session, "time": run.ended, "turn": run.id, "agent": agent, "origin": "gateway"}
-    events: list[Event] = []
     primary, pulse = primary_of(link.chains, agent), link.activity.pulse(session)
+    # A heartbeat with a model of its own is pulled back once. Its answer must end that turn, or two look like a loop.
+    turn, pulse.unnamed_turn = pulse.unnamed_turn or run.id, None
+    about: Json = {"session": session, "time": run.ended, "turn": turn, "agent": agent, "origin": "gateway"}
+    events: list[Event] = []
     if primary and model != primary and not link.lease(session) and (row := await link.sessions.row(session)):
         # Nor does the reason why it began on another model, which tells a user's choice from a stuck fallback.
         override = await link.sessions.override(row)

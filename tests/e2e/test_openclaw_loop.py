@@ -134,15 +134,21 @@ async def test_a_turn_that_loops_after_a_tool_is_finished_by_the_fallback(agent)
     assert agent.called("b")[-1].messages[-1]["role"] == "tool"
 
 
-@pytest.mark.parametrize("spare", ["ok", 401])
 @gateway.case(two_keys="a")
-async def test_a_provider_with_two_profiles_has_its_turn_answered(agent, spare):
-    agent.set(a=spare)
+async def test_a_second_profile_that_answers_is_left_alone(agent):
     agent.set_first_key("a", 401)
-    turn = await agent.send()
-    await until(lambda: agent.finals(turn), "the answer", 300)
+    await agent.send()
+    await until(lambda: "ok" in [call.mode for call in agent.called("a")], "the second profile to answer")
     assert await agent.at_rest()
-    assert agent.finals(turn) in ([["a"], ["b"]] if spare == "ok" else [["b"]])
+    assert (await agent.incidents(), await agent.override(), agent.called("b")) == ([], None, [])
+
+
+@gateway.case(two_keys="a")
+async def test_the_fallback_is_pinned_once_both_profiles_have_failed(agent):
+    agent.set(a=401)
+    assert await agent.ask() == "b"
+    await broken_by_pins(agent, "b")
+    assert len({call.key for call in agent.called("a")}) == 2
 
 
 @gateway.case(config=lambda agent: {"heartbeat": {"every": "1m", "target": "none"}})
@@ -154,12 +160,12 @@ async def test_a_heartbeat_that_loops_is_answered(agent):
 
 @gateway.case(config=lambda agent: {"heartbeat": {"every": "20s", "target": "none", "model": agent.model("b")}})
 async def test_a_heartbeat_with_a_model_of_its_own_is_no_loop(agent):
-    await until(lambda: len(agent.called()) >= 3, "three heartbeats", 400)
+    await until(lambda: len(agent.called()) >= 4, "four heartbeats", 400)
     assert await agent.incidents() == []
 
 
 @gateway.case()
-async def test_a_cron_job_whose_fallback_is_refused_is_reported(agent):
+async def test_a_cron_job_whose_fallback_is_refused_is_answered_in_its_next_run(agent):
     job = await agent.add_job()
     assert await agent.run_job(job) == "a"
     agent.set(a=401)
