@@ -23,7 +23,7 @@ async def broken_by_pins(agent, *models):
 async def test_the_slow_loop_ends_with_one_answer_in_the_chat(agent, status):
     agent.set(a=status)
     turn = await agent.send()
-    await until(lambda: agent.finals(turn), "the answer", 300)
+    await until(lambda: agent.finals(turn), "the answer")
     await broken_by_pins(agent, "b")
     assert (agent.finals(turn), len(agent.called("b"))) == (["b"], 1)
 
@@ -33,7 +33,7 @@ async def test_the_slow_loop_ends_with_one_answer_in_the_chat(agent, status):
 async def test_the_slow_loop_ends_with_one_answer_in_telegram(agent):
     agent.set(a=429)
     agent.say_in_telegram()
-    await until(agent.screen, "a message in Telegram", 300)
+    await until(agent.screen, "a message in Telegram")
     await broken_by_pins(agent, "b")
     assert (agent.screen(), len(agent.called("b"))) == (["b"], 1)
 
@@ -42,7 +42,7 @@ async def test_the_slow_loop_ends_with_one_answer_in_telegram(agent):
 async def test_the_spin_ends_with_one_answer_in_telegram_from_the_first_fallback(agent):
     agent.set(b=Slow(2))
     agent.say_in_telegram()
-    await until(agent.screen, "a message in Telegram", 300)
+    await until(agent.screen, "a message in Telegram")
     await broken_by_pins(agent, "b")
     assert (agent.screen(), agent.called("ac")) == (["b"], [])
 
@@ -52,19 +52,19 @@ async def test_the_spin_ends_with_one_answer_in_telegram_from_the_first_fallback
 async def test_a_failing_first_fallback_gives_way_to_the_second(agent, status):
     agent.set(b=status)
     turn = await agent.send()
-    await until(lambda: agent.finals(turn), "the answer", 300)
+    await until(lambda: agent.finals(turn), "the answer")
     await broken_by_pins(agent, "b", "c")
     assert agent.finals(turn) == ["c"]
 
 
 async def stopped_with_one_message(agent, messages):
-    await until(messages, "a message", 400)
+    await until(messages, "a message")
     incident = await agent.closed()
     assert incident["state"] in ("broken", "ended")
     assert "pending" not in [result for action, _, result in agent.results(incident) if action != "unpin"]
     assert await agent.at_rest()
     [message] = messages()
-    assert message not in "abc"
+    assert message not in ("a", "b", "c")
 
 
 @quick
@@ -80,7 +80,8 @@ async def test_when_the_whole_default_chain_fails_the_turn_is_stopped(agent):
 async def test_when_every_model_is_rate_limited_the_turn_ends_and_the_next_is_answered(agent):
     agent.set(a=429, b=429)
     turn = await agent.send()
-    await stopped_with_one_message(agent, lambda: agent.finals(turn))
+    await stopped_with_one_message(agent, lambda: [event["state"] for event in agent.lab.chat.chat_events(turn)])
+    assert agent.lab.chat.chat_events(turn)[0]["state"] == "error"
     agent.set(a="ok", b="ok")
     assert await agent.ask() in ("a", "b")
 
@@ -95,9 +96,10 @@ async def test_when_every_model_fails_telegram_is_told_once(agent):
 @gateway.case(cooling="a", rules={"detectors": {"pingPong": {"action": "stop"}}})
 async def test_a_stop_ends_the_spin_that_an_abort_does_not(agent):
     await agent.send()
-    assert (await agent.settled("stop"))["result"] == "done"
+    await agent.settled("unpin")
     assert await agent.at_rest()
-    await agent.lab.chat.comes_to(None, agent.session)
+    assert agent.results(await agent.closed()) == [("stop", None, "done"), ("unpin", "b", "done")]
+    assert await agent.override() is None
 
 
 @quick
@@ -128,7 +130,7 @@ async def test_a_turn_that_loops_after_a_tool_is_finished_by_the_fallback(agent)
     look = Tool("session_status", {})
     agent.set(a=[look, 401], b=[look, "ok"])
     turn = await agent.send()
-    await until(lambda: agent.finals(turn), "the answer", 300)
+    await until(lambda: agent.finals(turn), "the answer")
     await broken_by_pins(agent, "b")
     assert agent.finals(turn) == ["b"]
     assert agent.called("b")[-1].messages[-1]["role"] == "tool"
@@ -154,13 +156,13 @@ async def test_the_fallback_is_pinned_once_both_profiles_have_failed(agent):
 @gateway.case(config=lambda agent: {"heartbeat": {"every": "1m", "target": "none"}})
 async def test_a_heartbeat_that_loops_is_answered(agent):
     agent.set(a=401)
-    await until(lambda: agent.called("b"), "the fallback to be called", 300)
+    await until(lambda: agent.called("b"), "the fallback to be called")
     assert agent.results(await agent.closed())[0] == ("pin", "b", "done")
 
 
 @gateway.case(config=lambda agent: {"heartbeat": {"every": "20s", "target": "none", "model": agent.model("b")}})
 async def test_a_heartbeat_with_a_model_of_its_own_is_no_loop(agent):
-    await until(lambda: len(agent.called()) >= 4, "four heartbeats", 400)
+    await until(lambda: len(agent.called()) >= 4, "four heartbeats")
     assert await agent.incidents() == []
 
 

@@ -10,7 +10,7 @@ from sidecar.openclaw.gateway import GatewayError, connect
 from tests.e2e.rig.waiting import until
 
 MAIN = "agent:main:main"
-PATIENCE = 240
+PATIENCE = 180
 
 
 @dataclass(frozen=True)

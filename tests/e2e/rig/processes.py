@@ -88,7 +88,7 @@ class Sidecar(Process):
         incidents = (await self.get("/v1/incidents"))["incidents"]
         return [incident for incident in incidents if session in (None, incident["session"])]
 
-    async def settled(self, action, session=None, seconds=300):
+    async def settled(self, action, session=None, seconds=180):
         """The latest action of this kind that is no longer pending."""
 
         async def find():
