@@ -126,10 +126,15 @@ class Joiner:
             if part and not (part.names.session_id or part.names.key):
                 runs.merge(part, run)
         runs.learn(run.names, line.session_id, line.session_key)
+        if not run.trying:
+            run.rotations = 0
         # A call that timed out has no line of its own, only the one that gives it up.
         if line.kind == "try_failed" or (not run.tries and line.reason):
-            run.held.append(self._attempt(line, "failed", final=False))
+            # A call's line does not name its profile, so those after the first go by their place in the rotation.
+            profile = f"#{run.rotations + 1}" if run.rotations else None
+            run.held.append(self._attempt(line, "failed", profile, final=False))
             run.trying = line.model
+        run.rotations += line.rotates
         run.tries = run.tries + 1 if line.kind == "try_failed" else 0
         run.last, run.awaiting, run.bounced, run.wanted = line.time, None, None, None
         runs.save(run)
@@ -306,7 +311,7 @@ class Joiner:
             verdict = self._verdicts[same] = self._classify(error, same[0], line.time)
         return verdict
 
-    def _attempt(self, line: LogLine, outcome: Outcome, *, final: bool = True) -> Attempt:
+    def _attempt(self, line: LogLine, outcome: Outcome, profile: str | None = None, *, final: bool = True) -> Attempt:
         verdict = Verdict("unknown")
         if outcome == "failed" and (line.error or line.status):
             verdict = self._verdict_of(line)
@@ -316,6 +321,7 @@ class Joiner:
             time=line.time,
             model=line.model,
             outcome=outcome,
+            profile=profile,
             error_class=stated if verdict.error_class == "unknown" else verdict.error_class,
             status=line.status if outcome == "failed" else None,
             wait=verdict.wait,

@@ -46,6 +46,7 @@ class LogLine(msgspec.Struct, tag="log", omit_defaults=True, gc=False):
     reason: str | None = None
     status: int | None = None
     error: str = ""
+    rotates: bool = False  # the gateway goes on with the same model, on its next auth profile
 
 
 # Every line that matters holds one of these, so the rest of a log is never decoded.
@@ -236,6 +237,7 @@ def _from_fields(wording: str | None, fields: Mapping[str, Any]) -> LogLine | No
         reason=_name(fields.get("reason") or fields.get("failoverReason")),
         status=int(status[1]) if status else None,
         error=error,
+        rotates=fields.get("decision") == "rotate_profile",
     )
 
 

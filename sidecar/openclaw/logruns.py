@@ -35,6 +35,7 @@ class Run(Struct, omit_defaults=True):
     awaiting: str | None = None  # chosen, and not yet heard of
     trying: str | None = None  # called, and failed so far
     tries: int = 0  # since the gateway last gave up
+    rotations: int = 0  # to another auth profile, since it came to this model
     bounced: str | None = None  # refused by a switch; the next candidate or a new round follows
     wanted: str | None = None  # the user's choice, which the gateway is still making its way to
     stamp: int = 0
@@ -93,7 +94,7 @@ class Runs:
         run.held += part.held
         if part.last >= run.last or run.turn not in self.open.rows:
             run.awaiting, run.trying, run.bounced, run.wanted = part.awaiting, part.trying, part.bounced, part.wanted
-            run.last, run.tries = part.last, part.tries
+            run.last, run.tries, run.rotations = part.last, part.tries, part.rotations
         return run
 
     def save(self, run: Run, *, urgent: bool = False) -> None:

@@ -1,4 +1,5 @@
 from collections import Counter
+from datetime import timedelta
 from random import Random
 
 import pytest
@@ -6,13 +7,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import msgpack
 
+from sidecar.core import examine
 from sidecar.ingest.otlp.decode import decode_file
 from sidecar.model.events import Attempt, Switch
 from sidecar.openclaw.logjoin import Joiner
 from sidecar.openclaw.loglines import LogLine, parse_block, parse_record
 from sidecar.openclaw.logruns import HOLD, MAX_NAMES, MAX_RUNS
 from sidecar.openclaw.logtimes import LogClock
-from tests.support.logs import FORMS, LOGS, WRITTEN, classify, events_of, log_text, overlaid, stories
+from sidecar.rules.load import load_rules
+from sidecar.store.history import Filter
+from tests.support.logs import (
+    FORMS,
+    LOGS,
+    WRITTEN,
+    as_other_session,
+    classify,
+    events_of,
+    log_text,
+    overlaid,
+    stories,
+    time_of,
+)
 
 ROUND = ["4 failed primary", "fallback primary>fallback", "default fallback>primary"]
 RESCUE = ["4 failed primary", "user primary>fallback", "ok fallback", "end ok"]
@@ -169,3 +184,38 @@ def test_a_candidate_that_was_steered_and_then_refused_has_not_failed():
     decision = "model fallback decision: decision=candidate_failed requested=a/m candidate=a/m reason=unknown next=b/m"
     lines = (f"2026-03-29T10:00:00.{10 * place:03}Z {line}\n" for place, line in enumerate([switch, decision, switch]))
     assert stories(events_of("".join(lines))) == {"id": ["default b>a", "fallback a>b", "default b>a"]}
+
+
+def with_keys(name, form, count):
+    """The log's first failover, as it is logged where the provider has several auth profiles."""
+    lines = log_text(name, form).splitlines(keepends=True)
+    first = next(n for n, line in enumerate(lines) if "isError" in line)
+    gave_up = next(n for n, line in enumerate(lines) if "fallback_model" in line)
+    one_key = "".join(lines[first : gave_up + 1])
+    earlier = [
+        as_other_session(one_key, 1, time_of(lines[first]) - timedelta(seconds=30 * n)) for n in range(count - 1, 0, -1)
+    ]
+    rest = as_other_session("".join(lines[first:]), 1, time_of(lines[first]))
+    return "".join(earlier).replace("fallback_model", "rotate_profile") + rest
+
+
+def kinds_in(text):
+    return [one.kind for one in examine(events_of(text), load_rules([]), WRITTEN).incidents(Filter())]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_three_keys_that_fail_in_turn_are_no_storm(form):
+    text = with_keys("4.29-sticky", form, 3)
+
+    assert kinds_in(text) == []
+    assert kinds_in(text.replace("rotate_profile", "fallback_model")) == ["retry_storm"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_profiles_are_counted_anew_in_each_round_of_a_loop(form):
+    text = with_keys("3.28-loop_broken", form, 2)
+
+    profiles = [event.profile for event in events_of(text) if isinstance(event, Attempt)]
+
+    assert profiles == 4 * [None] + 4 * ["#2"] + 13 * [None]
+    assert kinds_in(text) == ["ping_pong"]
