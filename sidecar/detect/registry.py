@@ -1,8 +1,9 @@
 """The detectors, and their part of the rules."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import defstruct
+from msgspec.structs import asdict
 
 from sidecar.detect.base import Detector, DetectorSettings
 from sidecar.detect.cooldown_lockout import CooldownLockout
@@ -13,6 +14,7 @@ from sidecar.detect.sticky_fallback import StickyFallback
 from sidecar.detect.tool_loop import ToolLoop
 from sidecar.detect.wait_ignored import WaitIgnored
 from sidecar.engine.settings import EngineRules, Settings
+from sidecar.model.durations import seconds
 from sidecar.model.incidents import Kind
 
 _ALL: tuple[type[Detector], ...] = (
@@ -33,11 +35,14 @@ Detectors: Any = defstruct(
 """The `detectors` key of the rules: a block for each kind."""
 
 
-class DetectRules(NamedTuple):
-    engine: EngineRules
-    default: Any
-    agents: dict[str, Any]
+class DetectRules:
+    def __init__(self, engine: EngineRules, default: Any, agents: dict[str, Any]) -> None:
+        self.engine = engine
+        self._default: dict[str, DetectorSettings] = asdict(default)
+        self._agents: dict[str, dict[str, DetectorSettings]] = {agent: asdict(own) for agent, own in agents.items()}
+        self.shortest_window = min(
+            seconds(settings.window) for kinds in (self._default, *self._agents.values()) for settings in kinds.values()
+        )
 
     def of(self, kind: Kind, agent: str | None) -> DetectorSettings:
-        settings: DetectorSettings = getattr(self.agents.get(agent or "", self.default), kind)
-        return settings
+        return self._agents.get(agent or "", self._default)[kind]

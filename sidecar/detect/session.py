@@ -79,8 +79,9 @@ class Session:
                 state.detectors = [detector for detector in state.detectors if detector.kind != finding.kind]
 
     def see(self, event: Event) -> None:
-        self.advance(event.time)
         state = self.state
+        if state.detectors or state.findings:
+            self.advance(event.time)
         if event.time - state.last > SESSION_MEMORY and state.last:
             state = self.state = SessionState()
         state.clock = state.last = event.time
@@ -166,7 +167,12 @@ class Session:
         wakes = _WAKES[signal]
         if not wakes and not state.detectors:
             return
-        state.detectors = [detector for detector in state.detectors if not self._is_stale(detector, event.time, turn)]
+        fresh = event.time - self._rules.shortest_window
+        state.detectors = [
+            detector
+            for detector in state.detectors
+            if detector.last_shown >= fresh or not self._is_stale(detector, event.time, turn)
+        ]
         awake = [type(detector) for detector in state.detectors if detector.turn in (None, turn.id)] if wakes else ()
         for kind in wakes:
             if kind not in awake:
@@ -191,7 +197,7 @@ class Session:
 
     def _heed(self, word: Word, detector: Detector, turn: TurnView, time: float, event: Event | None = None) -> None:
         state = self.state
-        finding = next((finding for finding in state.findings if finding.kind == detector.kind), None)
+        finding = next((old for old in state.findings if old.kind == detector.kind), None) if state.findings else None
         if isinstance(word, Evidence):
             if finding or self._rules.of(detector.kind, turn.agent).mode != "off":
                 self._record(word, finding or self._open(word, detector, turn), turn, time)

@@ -27,10 +27,12 @@ class SqlArchive:
 
     def add_event(self, event: Event, now: float) -> Position | None:
         self._arrival += 1
-        model, outcome = (event.model, event.outcome) if isinstance(event, Attempt) else (None, None)
-        row = (self._arrival, now, event.runtime, event.session, event.time, event.id, event.agent, model, outcome)
+        model, outcome = (event.model, event.outcome) if isinstance(event, Attempt) else ("", "")
+        row = (self._arrival, now, event.runtime, event.session, event.time, event.id or "", event.agent or "")
+        # sqlite3 looks for an adapter for each None and each bytes, which would double the cost of this statement.
         added = self._database.write(
-            "INSERT OR IGNORE INTO events VALUES (?,?,?,?,?,?,?,?,?,?)", (*row, _encode(event))
+            "INSERT OR IGNORE INTO events VALUES (?,?,?,?,?,nullif(?,''),nullif(?,''),nullif(?,''),nullif(?,''),?)",
+            (*row, model, outcome, bytearray(_encode(event))),
         )
         return Position(event.time, self._arrival) if added else None
 

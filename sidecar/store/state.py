@@ -47,7 +47,7 @@ class StateKeeper:
                 write(
                     "INSERT INTO turns VALUES (?1, ?2, ?3, ?4, ?5)"
                     " ON CONFLICT (turn, runtime) DO UPDATE SET saved = ?3, running = ?4, body = ?5",
-                    (turn_key.turn, turn_key.runtime, turn.updated, turn.running, _encode(turn)),
+                    (turn_key.turn, turn_key.runtime, turn.updated, int(turn.running), bytearray(_encode(turn))),
                 )
         self._turns.unsaved = set()
         for name, table, unsaved in self._tables:

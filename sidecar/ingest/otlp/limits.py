@@ -59,6 +59,8 @@ def _fields(body: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _varint(body: bytes, at: int) -> tuple[int, int]:
+    if at < len(body) and body[at] < 128:
+        return body[at], at + 1
     value = 0
     for place, byte in enumerate(body[at : at + 10]):
         value |= (byte & 127) << 7 * place
