@@ -9,13 +9,14 @@ from sidecar.detect.trail import Trail
 from sidecar.engine.settings import EngineRules, Settings
 from sidecar.model.durations import Duration, seconds
 from sidecar.model.errors import ErrorClass
-from sidecar.model.events import Event, Origin, TurnOutcome
+from sidecar.model.events import Attempt, Event, Origin, TurnOutcome
 from sidecar.model.incidents import ActionKind, Ending, Kind
 from sidecar.model.routes import Route
 
 SESSION_MEMORY = 48 * 3600.0
 TURN_SILENCE = 120.0
 MAX_TRACKED = 64  # routes or models that one detector keeps apart
+_CLOCK_STEP = 0.002  # some SDKs round times to milliseconds
 
 Count = Annotated[int, Meta(ge=1, le=10_000)]
 Signal = Literal["ok", "failed", "skipped", "switch", "tool", "turn_end"]
@@ -125,6 +126,11 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     ending: Ending | None = None
     ended: float | None = None
     answered_by: str | None = None
+
+
+def ran_beside(attempt: Attempt, earlier_end: float) -> bool:
+    """A trace may hold calls made side by side, and one that began before another ended is no retry of it."""
+    return attempt.origin == "span" and attempt.started < earlier_end - _CLOCK_STEP
 
 
 class Detector(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):

@@ -4,7 +4,18 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from sidecar.detect.base import MAX_TRACKED, Count, Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
+from sidecar.detect.base import (
+    MAX_TRACKED,
+    Count,
+    Detector,
+    DetectorSettings,
+    Evidence,
+    Finding,
+    Over,
+    Scene,
+    Word,
+    ran_beside,
+)
 from sidecar.detect.wording import because, from_gateway, listed, times
 from sidecar.model.errors import ErrorClass
 from sidecar.model.events import Attempt, Event, Switch
@@ -40,6 +51,7 @@ class PingPong(Detector, tag=True):
     sent_back: dict[str, int] = {}  # how often a switch, not an attempt, led back to each model
     defaults: list[tuple[str, str]] = []
     round_began: float | None = None
+    last_end: float = 0
     error_class: ErrorClass | None = None
 
     def see(self, event: Event, scene: Scene, settings: PingPongSettings) -> Word:
@@ -50,10 +62,13 @@ class PingPong(Detector, tag=True):
         if isinstance(event, Switch) and event.source == "breaker":
             self.just_pinned = True
         elif isinstance(event, Switch) and event.old != event.new:
-            return self._on_switch(event, settings)
+            return self._on_switch(event, scene, settings)
         return None
 
     def _on_attempt(self, attempt: Attempt, settings: PingPongSettings) -> Word:
+        if ran_beside(attempt, self.last_end):
+            return None
+        self.last_end = attempt.time
         came = self.arriving or self.at != attempt.model
         if self.at != attempt.model:
             self._leave(self.at)
@@ -79,9 +94,10 @@ class PingPong(Detector, tag=True):
             self._evidence(attempt.model, returns, attempt.time) if returned and returns >= settings.threshold else None
         )
 
-    def _on_switch(self, switch: Switch, settings: PingPongSettings) -> Word:
+    def _on_switch(self, switch: Switch, scene: Scene, settings: PingPongSettings) -> Word:
         was_left = switch.new in self.left or any(visits.route.model == switch.new for visits in self.visits)
         passed_through = self.arriving and self.at == switch.old and switch.old in self.left
+        spent = self._has_just_failed(switch.old) and switch.old in scene.chain[-1:]
         self.at, self.arriving = switch.new, switch.source == "fallback"
         self.round_began = self.round_began or switch.time
         if switch.source == "default":
@@ -89,11 +105,18 @@ class PingPong(Detector, tag=True):
             repeated = (switch.old, switch.new) in self.defaults
             if not repeated:
                 self.defaults = [*self.defaults[-MAX_TRACKED:], (switch.old, switch.new)]
-            return self._count(switch.new, settings.pull_backs, switch) if was_left or repeated else None
+            # Once the last candidate has failed there is no fallback to cancel, and the turn may be about to end.
+            needed = max(settings.pull_backs, settings.threshold) if spent else settings.pull_backs
+            self.arriving = spent
+            return self._count(switch.new, needed, switch) if was_left or repeated else None
         self._leave(switch.old)
         if switch.source == "unknown":
             return self._count(switch.new, settings.threshold, switch) if was_left else None
         return self._count(switch.old, settings.threshold, switch) if passed_through and not self.visits else None
+
+    def _has_just_failed(self, model: str) -> bool:
+        called = any(visits.called and visits.route.model == model for visits in self.visits)
+        return called and self.at == model and not self.arriving
 
     def _count(self, model: str, needed: int, switch: Switch) -> Word:
         if model in self.sent_back or len(self.sent_back) < MAX_TRACKED:

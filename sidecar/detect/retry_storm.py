@@ -4,7 +4,18 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from sidecar.detect.base import MAX_TRACKED, Count, Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
+from sidecar.detect.base import (
+    MAX_TRACKED,
+    Count,
+    Detector,
+    DetectorSettings,
+    Evidence,
+    Finding,
+    Over,
+    Scene,
+    Word,
+    ran_beside,
+)
 from sidecar.detect.wording import because, cure_for, times
 from sidecar.model.events import Attempt, Event, Switch
 from sidecar.model.routes import Route
@@ -28,6 +39,7 @@ class _Failures(Struct, array_like=True, gc=False):
     count: int = 0
     hopeless: int = 0
     starts: tuple[float, ...] = ()
+    last_end: float = 0
 
 
 class RetryStorm(Detector, tag=True):
@@ -51,7 +63,9 @@ class RetryStorm(Detector, tag=True):
         if failures is None:
             failures = _Failures(event.route)
             self.routes = [*self.routes[-MAX_TRACKED:], failures]
-        error_class = event.error_class or "unknown"
+        if ran_beside(event, failures.last_end):
+            return None
+        failures.last_end, error_class = event.time, event.error_class or "unknown"
         failures.count += 1
         failures.hopeless += error_class in _LASTING or scene.rules.classes[error_class].then == "stop"
         failures.starts = (*failures.starts, event.started)[-_ROUND:]

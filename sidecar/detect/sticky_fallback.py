@@ -35,12 +35,12 @@ class StickyFallback(Detector, tag=True):
             return Over.RECOVERED
         if not isinstance(event, Attempt) or event.outcome == "skipped":
             return None
-        if event.model == self.primary:
+        if event.model == self.primary or (self.primary and event.model in scene.chain[:1]):
             return Over.RECOVERED
         if self.primary is None or self.fallback is None:
             return self._look_for_fallback(event, scene) if event.outcome == "ok" else None
         if turn.called > 1:
-            if event.outcome == "ok" and turn.opened_with == self.fallback:
+            if event.outcome == "ok" and turn.opened_with == _first_given_up(turn.trail) == self.fallback:
                 self.fallback = event.model
             return None
         if event.model != self.fallback:
@@ -62,7 +62,7 @@ class StickyFallback(Detector, tag=True):
 
     def _look_for_fallback(self, answer: Attempt, scene: Scene) -> Word:
         turn, chain = scene.turn, scene.chain
-        first = turn.opened_with
+        first = _first_given_up(turn.trail) if answer.model != turn.opened_with else None
         went_up = first in chain and answer.model in chain[: chain.index(first)] if first else False
         if first in (None, answer.model) or went_up or answer.model in chain[:1] or turn.steered or turn.faults:
             return Over.FORGET
@@ -86,3 +86,13 @@ class StickyFallback(Detector, tag=True):
             "Clear the session's automatic override. For good, keep a fallback for one turn only "
             "(`fallbackPersistence: turn`)."
         )
+
+
+def _first_given_up(trail: Trail) -> str | None:
+    """A turn may call several models that all work, and a call that was cancelled did not fail."""
+    for mark in trail.marks:
+        if mark.kind == "chosen":
+            return mark.detail
+        if mark.kind in ("failed", "skipped") and mark.detail != "aborted":
+            return mark.subject
+    return None

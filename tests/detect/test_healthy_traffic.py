@@ -16,6 +16,7 @@ def sessions(count, *events):
 
 FALL_BACK = (failed(A), switch(A, B, "fallback"), ok(B), end())
 TOGGLE = (failed(A), switch(A, B, "user"), failed(B), switch(B, A, "user"))
+BESIDE = {"origin": "span", "duration_ms": 2000}
 
 HEALTHY = {
     "ping_pong: a user toggles between two failing models": ([*TOGGLE * 6, ok(A), end()], 5),
@@ -28,12 +29,23 @@ HEALTHY = {
         1,
     ),
     "ping_pong: the default comes back after an answer": ([*FALL_BACK[:3], switch(B, A, "default"), ok(A), end()], 1),
+    "ping_pong: the default comes back after the chain is spent": (
+        [failed(A), failed(B), switch(B, C, "fallback"), failed(C), switch(C, A, "default"), end("failed")],
+        1,
+    ),
+    "ping_pong: calls side by side in a trace": ([*[failed(A, **BESIDE), failed(B, **BESIDE)] * 5, ok(C), end()], 0.1),
+    "retry_storm: calls side by side in a trace": ([*[failed(A, "auth", **BESIDE)] * 16, ok(B), end()], 0.1),
     "retry_storm: an SDK's retries on each model": ([*[failed(A)] * 3, *[failed(B)] * 3, ok(C), end()], 1),
     "retry_storm: many sessions fail once": (sessions(50, *FALL_BACK), 0.01),
     "retry_storm: a flaky model in a long turn": ([*[failed(A, "overloaded"), failed(A, "timeout"), ok(A)] * 20], 1),
     "sticky_fallback: the user chose it": ([failed(A), switch(A, B, "user"), *turns(9, ok(B), end())], 300),
     "sticky_fallback: a stated wait still runs": ([failed(A, wait=9000), ok(B), end(), *turns(9, ok(B), end())], 300),
     "sticky_fallback: there never was a fallback": (turns(9, ok(B), end()), 300),
+    "sticky_fallback: another model wrote the title": (
+        [ok(C), failed(B, "overloaded"), ok(B), end(), *turns(9, ok(B), end())],
+        300,
+    ),
+    "sticky_fallback: the first call was cancelled": ([failed(A, "aborted"), ok(B), *turns(9, ok(B), end())], 300),
     "cooldown_lockout: a stated wait still runs": (
         [
             *(failed(model, wait=3000) for model in (A, B, C)),
@@ -73,3 +85,30 @@ def test_it_raises_nothing_even_for_a_moment(name):
 
     assert raised == []
     assert world.core.breaker.orders.issued == 0
+
+
+def test_a_fallback_that_the_rules_have_made_the_primary_is_not_sticky():
+    world = World(rules_with(persistence="turn")).play(*FALL_BACK)
+
+    world.core.use_rules(rules_with((B, C), persistence="turn"))
+    world.play(*turns(9, ok(B), end()), gap=300)
+
+    assert world.kinds == []
+
+
+FAULTY = {
+    "ping_pong: the default starts a spent chain again": (
+        [failed(A), failed(B), failed(C), switch(C, A, "default"), failed(A)],
+        1,
+    ),
+    "ping_pong: workers side by side each loop": ([*[failed(A, **BESIDE)] * 4, *[failed(B, **BESIDE)] * 4] * 3, 0.5),
+    "retry_storm: workers side by side each retry": ([failed(A, **BESIDE)] * 48, 0.5),
+    "sticky_fallback: each turn also calls a small model": ([*FALL_BACK, *turns(5, ok(B), ok(C), end())], 100),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_the_fault_that_it_looks_like_is_still_found(name):
+    events, gap = FAULTY[name]
+
+    assert World().play(*events, gap=gap).kinds == [name.partition(":")[0]]
