@@ -21,6 +21,13 @@
 errorPatterns:
   # ---- 1. Messages and codes that name the cause ----
 
+  # Complaints about tools quote their names, and a tool called `check_credit_limit` is no billing error.
+  - class: bad_request
+    statuses: [400, 422]
+    text:
+      - 'tool.?call validation|attempted to call tool|(invalid|unknown|duplicate) (tool|function)\b|schema for (tool|function)'
+      - '(tool|function) names? (must|is|are)\b|must be followed by tool|tool.use.{0,3} ids|\btools(\.\d+|\[\d+\])[.:]'
+
   # Credentials that are missing or cannot be renewed, though the words may be those of a file or a bad request.
   - class: auth
     text:
@@ -56,6 +63,7 @@ errorPatterns:
       - '(cyber|bio) policy|cybersecurity risk|content violates|blocked by the .*filter'
       - '敏感(内容|词|信息)|不安全|内容.*(违规|审核|不合规)|不当内容'
     unless:
+      - '(filter|moderation|safety|guardrail)\w* (\w+ ){0,2}(unavailable|timed out|is down)'
       - 'content filter error|fair us|no endpoints|firewall|gateway or proxy|cloudflare'
       - '(account|access|key)\b.*(suspended|deactivated|terminated|banned)'
       - &shut-out 'your (resource|account|organi[sz]ation|project|key) (has been|is|was) (\w+ )?(blocked|restricted|frozen)'
@@ -79,7 +87,7 @@ errorPatterns:
       - '(n''t|not) have (any|enough|sufficient) (credits?|balance|funds)|(requires?|needs?) (more )?credits|can only afford'
       - '(positive|negative|low|zero) (credit )?balance|credits (are )?required|credit limit|out of extra usage'
       - 'spend(ing)? (limit|cap)|(hard|cost|billing) limit|budget.*(exceeded|exhausted|reached)|exceeded.*budget'
-      - 'specified (\w+ ){1,2}usage limits?|key limit exceeded|terminal quota|set (inference )?limit'
+      - 'specified (\w+ ){1,2}usage limits?|key limit exceeded|key with a higher (\w+ )?limit|terminal quota|set (inference )?limit'
       - 'free tier (only|of the model)|free allocated quota|past due|overdue|unpaid|arrear|good standing'
       - '(余额|积分|点数).{0,4}(不足|用尽|用完|耗尽)|欠费|(套餐|订阅|资源包).*(到期|过期)|预扣费'
     unless: 'budget.?tokens|(thinking|retry|token|context|prompt|request|time).?budget|rate.?limited upstream'
@@ -132,7 +140,7 @@ errorPatterns:
       - 'inputs.? tokens \+|tokens to keep from|prompt exceeds|too large for model|tokens limit reached|max prompt tokens'
       - 'max.tokens must be at least 1, got -|content length exceeds|token limit exceeded|exceeds the available|n.keep.*n.ctx'
       - '(上下文|输入|prompt|提示词|tokens?).*(超长|过长|超过|超出)|超[过出].*(上下文|最大长度)'
-    unless: 'rate.?limit|too many requests|context (deadline|cancel)'
+    unless: 'rate.?limit|too many requests|context (deadline|cancel)|failed to (allocate|create) (\w+ )?context'
 
   # A rejected parameter often names the model too: it is the request that is wrong.
   - class: bad_request
@@ -148,12 +156,13 @@ errorPatterns:
       - '\b(models?|deployment|engine)\b\S* (\S+ ){0,5}(not (be |been )?found|\w*(not|n''t) exist|decommissioned|deprecated|retired|discontinued)'
       - '\bmodels?\b.*(no longer (available|supported)|end of (its )?life|has been (removed|disabled|sunset))'
       - 'model (is )?disabled|not activated the model|model not open|(period|promotion|preview) has ended|issue with the selected model'
-      - 'not work with the specified model|(unknown|no) provider for model|could not find model|not support (this|the) model'
-      - '\bmodel(:? \S+)? (is |was )?(not|isn''t) (currently )?(supported|available|enabled|allowed|loaded|valid|accessible)'
+      - 'not work with the specified model|(unknown|no) provider\b.{0,40}\bmodel|could not find model|not support (this|the) model'
+      - '\bmodel(:? \S+)? (is |was )?(not|isn''t) (currently )?(supported|available|enabled|allowed|loaded|valid|accessible|deployed|served|recogni[sz]ed)'
       - 'no \W?model.?(name)?\W? (is )?(available|with|named|matching)|model\W* requires a newer|llm provider not provided'
       - 'not a valid model|model (identifier|id|name) is invalid|deployment not found|model (ids? )?is required'
       - '(no|not have|n''t have) (access to|permission to use) (the |this )?(requested )?model|not allowed to (use|access) .*model'
       - 'no (allowed |available )?(endpoints|providers|channels?) (are )?(found|available|for)|no models? loaded'
+      - '\bno (\w+ )?(endpoint|provider|backend|route)s? (\w+ ){0,2}(for|serves?|serving|supports?) (\w+ ){0,2}model'
       - 'on-demand throughput isn|model use case details|non-serverless model|not a chat model|supported (api )?model names'
       - '模型.*(不存在|已下线|未开通|不可用)|不支持.*模型|无可用渠道|无权(访问|使用).*模型'
     unless: 'support (tool|image|vision|function)|api.?key (is )?(not|invalid)|permission \S+ denied'
@@ -197,7 +206,7 @@ errorPatterns:
   # A fault of the server that comes as a 4xx would otherwise stop the turn.
   - class: server_error
     text:
-      - 'degraded function|(failed|unable) to load (the )?model|(error|exception) loading model|model (is |was |has )?(unloaded|crashed)'
+      - 'degraded function|(failed|unable) to load (the )?model|(error|exception) loading model|failed to (allocate|create) (\w+ )?context|model (is |was |has )?(unloaded|crashed)'
       - 'out of memory|more system memory|cuda error|runner.*(terminated|stopped|exited|crashed|(no longer|not) running)|engine (dead|core)|server had an error'
       - 'produced invalid (sequence|content)|an internal error (has )?occurred'
 
@@ -206,14 +215,15 @@ errorPatterns:
   - {class: billing, statuses: [402]}
 
   - class: overloaded
-    text: 'overload|capacity exceeded|queue (is )?(full|exceeded)|model (is )?(currently |still )?(loading|not ready|warming)|loading model|maximum pending requests'
+    text: 'overload|capacity exceeded|queue (is )?(full|exceeded)|model (is )?(currently |still )?(loading|not ready|warming)|loading model|maximum pending requests|(under|down for) maintenance'
 
   - class: rate_limit
     text:
       - 'rate.?limit|too many (\w+ )?(requests|tokens|connections)|throttl|resource.?(has been )?exhausted|slow down'
       - 'quota|usage (limit|cap)|(limit|allowance) (\w+ )?(reached|exhausted)|concurren\w+ (\w+ )?limit|requests? limit'
       - '(reached|exceeded|hit) (\w+ ){0,3}(limit|allowance) of \d+ (\w+ )?(requests|calls|messages)|too (quickly|frequent|fast)|high frequency'
-      - 'in cooldown|cooling down|no deployments available|out of \w+ messages|limiting requests'
+      - '(reached|exceeded|hit) (the |your )?(limits? (of|for) your (\w+ )?(plan|tier)|(plan|tier)\S* limit)|no (remaining|more) (tokens|requests)'
+      - 'in cooldown|cooling down|no (healthy deployments|deployments available)|out of \w+ messages|limiting requests'
       - '限流|频率|频繁|速率|并发|请求过多|(使用|用量|调用|次数)上限|请求数限制|配额'
     unless: 'quota project|(retry|retries|recursion|turn|step) limit'
 
@@ -257,11 +267,13 @@ errorPatterns:
 
   # ---- 3. The status, then the names that SDKs give to statuses ----
 
-  # A 4xx that says it will pass is no fault of the request or the key.
+  # Gateways pass on a provider's failure as a 400. One that says so, or that it will pass, is no fault of the request.
+  - {class: auth, statuses: [400], text: 'unauthori[sz]ed|unauthenticated|not authori[sz]ed|authentication (failed|error)|invalid token\W*$'}
+  - {class: timeout, statuses: [400], text: 'timed out|deadline exceeded|connection (\w+ ){0,4}(reset|refused)', unless: 'download|image|\burl\b'}
   - {class: overloaded, statuses: [400, 403], text: '(upstream|service|backend|temporarily) (is )?unavailable'}
   - class: server_error
     statuses: [400, 404, 424]
-    text: 'server error|bad gateway|upstream request failed$|\btransient\b|(try again|retry) (later|shortly)|请稍后(再|重)试'
+    text: 'server error|(^|: )internal error\W*$|bad gateway|upstream request failed$|\btransient\b|(try again|retry) (later|shortly)|请稍后(再|重)试'
   - {class: bad_request, statuses: [5xx], text: 'bad request error|invalid request error|status\W+invalid argument|roles must alternate'}
   - {class: server_error, statuses: [503], text: 'upstream connect error|internal server error'}
   - {class: auth, statuses: [401, 403, 407]}
@@ -281,12 +293,12 @@ errorPatterns:
   - {class: overloaded, text: '(service|temporarily|currently) unavailable|status: unavailable|no healthy upstream'}
   - class: bad_request
     text:
-      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|\w+:)|malformed (input|request)|improperly formed|rejected (the )?(request|schema|payload)|ordering conflict|validation (error|exception)|unprocessable'
+      - 'bad request|invalid (request|argument|param|schema|json|input|prompt|tool|function|\w+:)|malformed (input|request)|improperly formed|rejected (the )?(request|schema|payload)|ordering conflict|validation (error|exception)|unprocessable'
       - '(does not|doesn''t) support|not supported|unsupported|not permitted|(field|is|are) required|must (be|have|contain|alternate)|expected .* but got'
       - 'tool (use|call|result).*(without|must|unexpected|missing|fail)|thought signature|thinking.*(block|signature)|参数.*(错误|有误|非法)'
   - class: server_error
     text:
-      - 'internal (\w+ )?(error|failure|exception)|server (error|had an error)|status: internal|bad gateway|\bapi error'
+      - 'internal (\w+ )?(error|failure|exception)|server (error|had an error)|status: internal|bad gateway|\bapi_error|\btransient\b'
       - '(finish|stop) reason\W+(\w+ )?(error|malformed)|upstream.*(failed|error)|unexpected error|unknown error'
       - '(provider|upstream) (returned (an )?)?error|error occurred while processing|something went wrong|model (stream )?error'
       - 'expecting value|json decode error|unexpected (token|end of json)|(invalid|malformed|bad) (\w+ )?response|\bpanic\b'
