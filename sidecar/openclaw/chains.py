@@ -1,9 +1,10 @@
 """The chains in an OpenClaw config, with each model spelled as the gateway's log spells it."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sidecar.openclaw.versions import Traits
+if TYPE_CHECKING:  # it would load the WebSocket client into `report`
+    from sidecar.openclaw.versions import Traits
 
 Json = dict[str, Any]
 
@@ -25,7 +26,7 @@ _SHORT_CLAUDE = re.compile(r"(opus|sonnet)-4\.([56])", re.IGNORECASE)
 _PROFILE_SUFFIX = re.compile(r"(?<=[^/])@(?!\d{8}(?:@|$))[^/]+$")  # eight digits after the @ are a model's date
 
 
-def chains_of(config: Json, traits: Traits) -> Json:
+def chains_of(config: Json, traits: "Traits") -> Json:
     """The `agents` and `auth.order` blocks in the shape of the rules. What is not understood is left out."""
     defaults = section(config, "agents", "defaults")
     aliases = {

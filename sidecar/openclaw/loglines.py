@@ -31,6 +31,7 @@ UNKNOWN_MODEL = "unknown/unknown"
 SWITCH_ERROR = "Live session model switch requested"
 _MAX_NAME = 400
 _MAX_ERROR = 2000
+_MAX_NAMED = 1000
 
 
 class LogLine(msgspec.Struct, tag="log", omit_defaults=True, gc=False):
@@ -53,6 +54,8 @@ class LogLine(msgspec.Struct, tag="log", omit_defaults=True, gc=False):
 _MARKERS = ("candidate", "isError", "failover", "model.switch", "lane=session:", "sessionId=")
 _find_markers = re2.compile("|".join(_MARKERS).encode()).finditer
 _may_be_worded = re.compile("|".join(_MARKERS[:-1])).search  # much quicker than a search for the wording
+_SESSION_PAIR = re.compile(rb'sessionId=\S{1,400} sessionKey=[^\s"]{1,400}(?=[\s"])')
+_says_more = re.compile("|".join((*_MARKERS[:-1], "runId=", "webchat", r"\r.")).encode()).search
 _SIGNATURE = re.compile(
     rb'logLevelName\\?"|"subsystem\\?": ?\\?"[a-z]|\[(?:gateway|agents?|model-fallback|diagnostic|heartbeat|'
     rb"health-monitor|ws|plugins|hooks|canvas|telegram|discord|whatsapp|openclaw)(?:/[\w/-]+)?\][ \x1b]"
@@ -88,16 +91,26 @@ def is_openclaw_log(block: bytes) -> bool:
     return _SIGNATURE.search(block) is not None
 
 
-def parse_block(block: bytes, clock: LogClock) -> Iterator[LogLine]:
-    """The lines that matter among many whole lines."""
-    end = 0
+def parse_block(block: bytes, clock: LogClock, named: set[bytes] | None = None) -> Iterator[LogLine]:
+    """The lines that matter among many whole lines.
+
+    A debug log names a session again with every message. With `named`, kept from block to block, only once counts.
+    """
+    end, named = 0, set() if named is None else named
     for marker in _find_markers(block):
         at = marker.start()
         if at < end:
             continue
         end = block.find(b"\n", at) + 1 or len(block)
-        for text in block[block.rfind(b"\n", 0, at) + 1 : end].decode(errors="replace").rstrip().split("\r"):
+        start, pair = block.rfind(b"\n", 0, at) + 1, _SESSION_PAIR.match(block, at)
+        if pair and pair[0] in named and not _says_more(block, start, end):
+            continue
+        for text in block[start:end].decode(errors="replace").rstrip().split("\r"):
             if text and (line := parse_line(text, clock)):
+                if pair and line.kind == "names":
+                    if len(named) >= _MAX_NAMED:
+                        named.clear()
+                    named.add(pair[0])
                 yield line
 
 

@@ -189,9 +189,9 @@ class Reading:
                 yield event
 
     def _log(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[LogLine]:
-        clock = LogClock(written)
+        clock, named = LogClock(written), set[bytes]()
         for block in content:
-            lines = list(parse_block(block, clock))
+            lines = list(parse_block(block, clock, named))
             if not source.known and block.strip():
                 source.kind = "openclaw_log" if lines or is_openclaw_log(block) else "unknown"
             source.reaches(last_time(block))

@@ -135,3 +135,19 @@ def test_a_damaged_line_spoils_no_other(line, at, length, junk):
     *others, last = parse_block(damaged + b"\n" + PULL_BACK.encode(), LogClock(WRITTEN))
     assert (last.kind, last.model, last.next) == ("pulled_back", "b/m", "a/m")
     assert all(datetime.fromtimestamp(line.time).year < 3001 for line in others)  # noqa: DTZ006
+
+
+def test_a_session_that_is_named_again_counts_only_where_the_line_says_more():
+    ids = "sessionId=s1 sessionKey=agent:main:a"
+    lines = [ids, ids, f"{ids}b", f"{ids} runId=r1", f"channel=webchat messageId=r2 {ids}", f"{ids} \r{PULL_BACK}"]
+    block = "".join(f"[diagnostic] message processed: {line}\n" for line in lines).encode()
+
+    *names, last = parse_block(block, LogClock(WRITTEN))
+
+    assert [(line.session_key[-2:], line.run) for line in names[:4]] == [
+        (":a", None),
+        ("ab", None),
+        (":a", "r1"),
+        (":a", "r2"),
+    ]
+    assert last.kind == "pulled_back"
