@@ -1,5 +1,7 @@
 """`sidecar explain`: one incident or one turn in full."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +41,7 @@ def command(
     """Explain an incident or a turn.
 
     ID is an incident's id as reports show it, a turn's id, or `last` for the latest incident. It is looked for in the
-    files given, and else in the stored history.
+    files given, and else in the stored history. A file alone means its latest incident.
 
     \b
     Examples:
@@ -50,10 +52,12 @@ def command(
     import msgspec
 
     from sidecar.report.explain import decided_turn_screen, incident_screen, watched_turn_screen
-    from sidecar.report.inquiry import look_into
+    from sidecar.report.inquiry import LAST, look_into
     from sidecar.report.turn import TurnStory
     from sidecar.report.view import Report
 
+    if not files and wanted != LAST and os.path.isfile(wanted):  # noqa: PTH113 - Path raises on a long name
+        wanted, files = LAST, (wanted,)
     if url and not (files or rules or context.get_parameter_source("data") is ParameterSource.COMMANDLINE):
         subject = _ask(Remote(url, token_file), wanted, runtime)
     else:
@@ -71,6 +75,7 @@ def command(
 
 def _ask(daemon: Remote, wanted: str, runtime: str | None) -> "Subject":
     from sidecar.model.base import InputError
+    from sidecar.model.events import Event
     from sidecar.model.incidents import Incident
     from sidecar.report.inquiry import LAST
     from sidecar.report.turn import TurnStory
@@ -81,12 +86,10 @@ def _ask(daemon: Remote, wanted: str, runtime: str | None) -> "Subject":
         if not latest:
             raise InputError("the daemon knows no incident")
         wanted = latest[0]["id"]
-    try:
+    with suppress(UnknownError):
         return Report(incidents=[daemon.call("GET", f"/v1/incidents/{in_path(wanted)}", Incident)])
-    except UnknownError:
-        try:
-            return daemon.call("GET", f"/v1/turns/{in_path(wanted)}", TurnStory, runtime=runtime)
-        except UnknownError:
-            raise InputError(
-                f"the daemon knows no incident {wanted!r}, and drove no such turn. For a watched turn, give --data"
-            ) from None
+    with suppress(UnknownError):
+        return daemon.call("GET", f"/v1/turns/{in_path(wanted)}", TurnStory, runtime=runtime)
+    with suppress(UnknownError):
+        return daemon.call("GET", f"/v1/turns/{in_path(wanted)}/events", list[Event], runtime=runtime)
+    raise InputError(f"the daemon knows no incident or turn {wanted!r}")

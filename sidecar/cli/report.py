@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    import re
     import time
     from datetime import datetime
 
@@ -25,11 +26,21 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
         return max(time.time() - seconds(text), 0.0)
     except ValueError:
         try:
+            if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
+                return _last_time_it_was(text)
             return min(max(datetime.fromisoformat(text).timestamp(), 0.0), 2.0**37)
         except (ValueError, OverflowError):
             raise click.BadParameter(
-                f"{text!r} is not an age such as 12h, or a time such as 2026-03-29T22:00"
+                f"{text!r} is not an age such as 12h, or a time such as 22:00 or 2026-03-29T22:00"
             ) from None
+
+
+def _last_time_it_was(time_of_day: str) -> float:
+    from datetime import datetime, time, timedelta
+
+    now = datetime.now()  # noqa: DTZ005 - local time is meant
+    today = datetime.combine(now, time.fromisoformat(":".join(part.zfill(2) for part in time_of_day.split(":"))))
+    return (today - timedelta(days=today > now)).timestamp()
 
 
 @click.command("report")
@@ -37,12 +48,14 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "json", "markdown", "html"]),
+    type=click.Choice(["text", "json", "markdown", "html"], case_sensitive=False),
     default="text",
     show_default=True,
     help="Markdown is for a bug report; HTML is one file that needs no other.",
 )
-@click.option("--since", metavar="WHEN", callback=_moment, help="An age (12h) or a time (2026-03-29T22:00, local).")
+@click.option(
+    "--since", metavar="WHEN", callback=_moment, help="An age (12h) or a local time (22:00, 2026-03-29T22:00)."
+)
 @click.option("--until", metavar="WHEN", callback=_moment, help="The same, for the end.")
 @click.option("--session", metavar="NAME", callback=name, help="Only this session.")
 @click.option("--agent", metavar="ID", callback=name, help="Only this agent.")

@@ -41,7 +41,7 @@ class Found(NamedTuple):
             return Report(incidents=[incident], sources=self.sources, recorded=self.recorded)
         if turn := history.turn(wanted, runtime):
             return tell_turn(turn)
-        if events := [one for one in history.events_of_turn(wanted, MAX_TURN_EVENTS) if runtime in (None, one.runtime)]:
+        if events := history.events_of_turn(wanted, runtime, MAX_TURN_EVENTS):
             return events
         what = "no incident" if wanted == LAST else f"no incident or turn {wanted!r}"
         if self.sources:

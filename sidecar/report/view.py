@@ -34,6 +34,7 @@ class Report:
     only: Filter = EVERYTHING
     sources: Sequence["Source"] = ()  # none for the stored history
     recorded: int | None = None  # where the history was judged anew: the incidents that the daemon had found
+    filtered_out: int = 0  # incidents; counted only where the filters leave none
     zone: tzinfo | None = None  # None: the machine's own
 
     @property
@@ -91,4 +92,5 @@ def build_report(
         only=only,
         sources=sources,
         recorded=recorded,
+        filtered_out=0 if incidents or recorded is not None else sum(history.count_incidents(EVERYTHING).values()),
     )

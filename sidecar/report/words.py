@@ -135,6 +135,13 @@ def caveats(report: Report) -> list[str]:
         notes[MAX_LISTED:] = [f"{counted(len(notes) - MAX_LISTED, 'more file')} could be read only in part."]
     if unread := [shortened(source.name) for source in report.sources if not source.known]:
         notes.append(f"Passed over, as empty or not readable as a log: {listed(unread, 3)}.")
+    if report.filtered_out:
+        exact = (
+            ""
+            if (report.only.session or report.only.agent or report.only.runtime) is None
+            else " Names must match in full."
+        )
+        notes.append(f"The filters leave out {counted(report.filtered_out, 'incident')}.{exact}")
     if report.recorded is not None:
         notes.append(f"Judged anew by the rules given. The daemon had found {counted(report.recorded, 'incident')}.")
     return notes

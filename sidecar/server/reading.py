@@ -1,7 +1,11 @@
 """The API for reading: incidents, turns, the rules' state and the daemon's."""
 
+import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
@@ -9,11 +13,12 @@ from msgspec import Meta
 from sidecar import __version__
 from sidecar.engine.settings import EngineRules
 from sidecar.model.base import Name, Record
+from sidecar.model.events import Event
 from sidecar.model.incidents import Incident, Kind
 from sidecar.report.status import RulesState, Status, cooling_routes, pending_directives, pins
-from sidecar.report.turn import TurnStory, tell_turn
+from sidecar.report.turn import MAX_TURN_EVENTS, TurnStory, tell_turn
 from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
-from sidecar.store.history import Filter
+from sidecar.store.history import Filter, History
 
 if TYPE_CHECKING:
     from sidecar.server.daemon import Daemon
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
 MAX_PAGE = 500
 
 endpoints = Endpoints()
+_scanner = ThreadPoolExecutor(1, "scan")  # no decision waits for a scan of the history
 
 
 class IncidentQuery(RuntimeQuery, frozen=True):
@@ -61,6 +67,24 @@ async def explain_turn(daemon: "Daemon", call: Call) -> TurnStory:
     """Each decision of a turn that the engine drove: what was passed over and why, under which rules."""
     if turn := daemon.hub.core.history.turn(call.path["turn"], call.query.runtime):
         return tell_turn(turn)
+    raise RefusalError(404, f"`turn` {call.path['turn']!r} is not known")
+
+
+@endpoints.add("GET", "/v1/turns/{turn}/events", answer=list[dict[str, Any]], refusals=(404,))
+async def get_turn_events(daemon: "Daemon", call: Call) -> list[Event]:
+    """The first events of a turn as they are stored, for `sidecar explain`. Their shape is not fixed."""
+    core, wanted = daemon.hub.core, (call.path["turn"], call.query.runtime, MAX_TURN_EVENTS)
+
+    def scan(path: Path) -> list[Event]:
+        with closing(History.in_folder(path.parent)) as history:
+            return history.events_of_turn(*wanted)
+
+    if core.database.path is None or core.database.error:  # it is in memory, and small
+        events = core.history.events_of_turn(*wanted)
+    else:
+        events = await asyncio.get_running_loop().run_in_executor(_scanner, scan, core.database.path)
+    if events:
+        return events
     raise RefusalError(404, f"`turn` {call.path['turn']!r} is not known")
 
 

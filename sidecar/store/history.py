@@ -91,11 +91,12 @@ class History:
         rows = self._connection.execute(f"SELECT body FROM events WHERE {where} ORDER BY time, arrival", values)
         return readable(decode_event, rows)
 
-    def events_of_turn(self, turn_id: str, limit: int) -> list[Event]:
-        """No index has the turn, so this reads every event."""
+    def events_of_turn(self, turn_id: str, runtime: str | None, limit: int) -> list[Event]:
+        """Reads every event: an index of turns would slow each write for the sake of a rare question."""
         rows = self._connection.execute(
-            "SELECT body FROM events WHERE instr(body, ?) ORDER BY time, arrival LIMIT ?",
-            (b'"turn":' + msgspec.json.encode(turn_id), limit),
+            "SELECT body FROM events WHERE instr(body, ?) AND runtime = ifnull(?, runtime)"
+            " ORDER BY time, arrival LIMIT ?",
+            (b'"turn":' + msgspec.json.encode(turn_id), runtime, limit),
         )
         return list(readable(decode_event, rows))
 

@@ -97,6 +97,7 @@ def measure(folder, count):
     row["a bare scan in SQLite, CPU"] = cost([sys.executable, "-c", SCAN, daemon.data / FILE_NAME])
     for command in ("report", "report --since 12h", "report --format html", "report --format json", "explain last"):
         row[f"{command}, CPU"] = cost([*SIDECAR, *command.split(), "--data", daemon.data])
+    row["explain, a watched turn, CPU"] = cost([*SIDECAR, "explain", f"{events[0].turn}-0", "--data", daemon.data])
     row["report --help, CPU"] = cost([*SIDECAR, "report", "--help"])
     try:
         row["one update of the page, median"] = page_time(daemon.start())

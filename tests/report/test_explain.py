@@ -12,6 +12,7 @@ def test_an_incident_of_a_file_by_its_id_or_as_the_last(sidecar, night_log):
 
     assert f"pulled back from {GPT} to {OPUS} × 200" in flat(sidecar("explain", first["id"], night_log))
     assert json.loads(sidecar("explain", "last", night_log, "--format", "json")) == latest
+    assert sidecar("explain", night_log) == sidecar("explain", "last", night_log)
     assert "no incident or turn 'beef'" in sidecar("explain", "beef", night_log, exits=2)
 
 
@@ -26,7 +27,7 @@ def test_a_watched_turn_lists_its_own_events_with_repeats_folded(sidecar, save):
 
 def test_the_history_and_the_daemon_explain_alike(sidecar, serve):
     daemon = serve()
-    daemon.call("POST", "/v1/events", Night.just_now().turn().loop().events)
+    daemon.call("POST", "/v1/events", Night.just_now().turn(turn="seen/1").loop().events)
     for turn in ("a/1", "a/2"):
         decision = daemon.call("POST", "/v1/turns", {"session": "s", "turn": turn, "chain": [OPUS, GPT]})
         outcome = f"/v1/turns/{turn.replace('/', '%2F')}/outcome"
@@ -41,4 +42,6 @@ def test_the_history_and_the_daemon_explain_alike(sidecar, serve):
         assert f"Passed over {OPUS}: " in turn
         assert "still running" in sidecar("explain", "a/1", *where)
         assert f"Asked the runtime to pin to {GPT}" in flat(sidecar("explain", "last", *where))
+        assert f"switched from {GPT} to {OPUS}, back to the default" in flat(sidecar("explain", "seen/1", *where))
+        assert "no incident or turn" in sidecar("explain", "seen/1", "--runtime", "other", *where, exits=2)
         assert "no incident" in sidecar("explain", "nothing", *where, exits=2)

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -92,3 +93,19 @@ def test_stand_ins_are_stable_distinct_and_keyed(incidents, save, tmp_path):
     assert len(sessions()) == 2
     assert sessions() == sessions()
     assert not sessions() & sessions("--data", tmp_path / "another")
+
+
+def test_filters_that_hide_every_incident_give_no_all_clear(sidecar, night_log):
+    assert "leave out 3 incidents. Names must match in full." in sidecar("report", night_log, "--session", "main")
+    assert "leave out 3 incidents." in sidecar("report", night_log, "--since", "1h", "--redact", "--format", "Markdown")
+    assert "leave out" not in sidecar("report", night_log, "--since", "2026-03-29T04:00")
+
+
+@pytest.mark.parametrize("hours", [1, 23])
+def test_a_time_of_day_is_the_last_one(sidecar, night_log, hours):
+    then = datetime.now(UTC) - timedelta(hours=hours)
+
+    text = sidecar("report", night_log, "--since", f"{then.hour}:{then:%M}")
+
+    assert f"since {then:%b %d %H:%M}:00" in " ".join(text.split())
+    assert "is not an age" in sidecar("report", night_log, "--since", "25:00", exits=2)
