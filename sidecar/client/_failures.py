@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from email.message import Message
 from typing import Any, NamedTuple
 
 from sidecar.client._attempt import AttemptError
@@ -36,9 +37,18 @@ def failure_of(exception: BaseException) -> Failure:
     # Frameworks wrap the SDK's exception, and the innermost answer is the provider's own.
     answered = next((cause for cause in reversed(causes) if _status(cause) or _field(cause, "body")), None)
     if answered is None:
+        if any(map(_is_unparsed_reply, causes)):
+            return Failure(error_class="unknown")
         return Failure(ProviderError(body=_text([f"{type(cause).__name__}: {cause}" for cause in causes])))
     body = _field(answered, "body") or _response_text(answered) or str(answered)
     return Failure(ProviderError(_status(answered), _headers(answered), _text(body)))
+
+
+def _is_unparsed_reply(exception: BaseException) -> bool:
+    """These quote the reply, whose words must neither leave the process nor cool a route for other sessions."""
+    return type(exception).__name__ in ("ValidationError", "JSONDecodeError") or (
+        isinstance(exception, ValueError) and str(exception).startswith(("could not convert", "invalid literal"))
+    )
 
 
 def _field(exception: BaseException, name: str) -> Any:
@@ -60,7 +70,7 @@ def _status(exception: BaseException) -> int | None:
 
 def _headers(exception: BaseException) -> dict[str, Any] | None:
     headers = _field(exception, "headers")
-    if not isinstance(headers, Mapping):
+    if not isinstance(headers, Mapping | Message):  # the second is urllib's
         return None
     shared = [(name, value) for name, value in headers.items() if "cookie" not in name.lower()][:MAX_HEADERS]
     return {_encodable(name): _encodable(str(value)[:MAX_HEADER_LENGTH]) for name, value in shared}

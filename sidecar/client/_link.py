@@ -28,6 +28,7 @@ T = TypeVar("T")
 PROBE_EVERY = 2.0
 MAX_THREADS = 16
 MAX_BACKLOG = 1000
+QUEUE_TIMEOUTS = 4  # how long a call may wait for a thread; a sound daemon clears a burst in less
 MAX_ANSWER = 16 << 20
 REFUSALS = frozenset({400, 404, 409, 413, 422, 429})  # of one call, by a daemon that is well
 
@@ -106,9 +107,14 @@ class Link:
 
     async def _ask_from_loop(self, session: str, request: Request) -> Any:
         job = self._threads.submit(self._ask, request, self._latest.get(session))
+        answer = asyncio.wrap_future(job)
         try:
-            return await asyncio.wrap_future(job)
+            await asyncio.wait([answer], timeout=QUEUE_TIMEOUTS * self._timeout)
+            if job.cancel():  # only if it has not begun
+                return self._give_up("it answers more slowly than calls come")
+            return await answer
         except asyncio.CancelledError:
+            job.cancel()
             self._put_first(session, job)  # a turn cannot be abandoned before it has begun
             raise
 

@@ -208,6 +208,7 @@ class Impostor(Handler):
         if self.server.reply is None:
             self.close_connection = self.server.closing.wait()
         else:
+            self.server.closing.wait(self.server.delay)
             self.answer(*self.server.reply)
 
     do_GET = do_DELETE = do_POST  # noqa: N815
@@ -216,7 +217,7 @@ class Impostor(Handler):
 @pytest.fixture
 def impostor():
     server = Server(Impostor)
-    server.seen, server.reply = [], None
+    server.seen, server.reply, server.delay = [], None, 0
     with serving(server) as server.url:
         yield server
 
@@ -228,6 +229,19 @@ async def test_the_deadline_is_paid_once(impostor):
         async with client.turn() as turn, client.watch("s") as watch, watch.attempt("a/1"):
             await turn.acall(lambda attempt: asyncio.sleep(0))
     assert eventually(lambda: [path for path, _ in impostor.seen if path != "/v1/rules"]) == ["/v1/rules/engine"]
+
+
+async def test_async_turns_do_not_queue_behind_a_daemon_that_is_just_in_time(impostor):
+    attempt = b'{"action":"attempt","turn":"t","attempt":1,"model":"x/1","profile":null,"waitMs":0,"reason":"primary"}'
+    impostor.reply, impostor.delay = (200, attempt), 0.1
+    client = Sidecar(impostor.url, rules=RULES, timeout=0.2)
+
+    async def one():
+        async with client.turn() as turn:
+            return await turn.acall(lambda attempt: asyncio.sleep(0, attempt.model))
+
+    await one()
+    assert "a/1" in await asyncio.gather(*(one() for _ in range(400)))
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Turns with the real SDKs, by the engine in process."""
 
 import asyncio
+import json
 import pickle
 import subprocess
 import sys
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import httpx
 import openai
+import pydantic
 import pytest
 
 from sidecar.client import AttemptError, Sidecar, TurnStoppedError
@@ -177,6 +180,19 @@ def test_a_call_that_commits_is_not_made_again(sidecar):
         raise AttemptError("overloaded")
 
     assert stop_of(sidecar, send_mail).reason == "committed"
+
+
+@pytest.mark.parametrize("parse", [pydantic.TypeAdapter(int).validate_json, json.loads, int, float])
+def test_the_words_of_a_reply_that_does_not_parse_cool_nothing(sidecar, parse):
+    for _ in range(2):
+        assert stop_of(sidecar, lambda attempt: parse("Insufficient balance"), CHAIN[:1]).error_class == "unknown"
+
+
+def test_a_wait_in_the_headers_of_urllib_is_read(sidecar, provider):
+    provider.modes["large"] = Fail(429, "rate_limit_error", "Rate limit exceeded", retry_after=0.01)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    stop = stop_of(sidecar, lambda attempt: opener.open(provider.url, b'{"model": "large"}'), CHAIN[:1])
+    assert (stop.error_class, len(provider.calls)) == ("rate_limit", 2)
 
 
 def test_a_bug_is_raised_as_it_is_and_an_unknown_error_moves_on(sidecar):
