@@ -9,6 +9,7 @@ _CLOCK = r"(\d\d?):(\d\d):(\d\d)([.,]\d+)?(?: ?([AP]M)\b)?"
 _DATED = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d)[T ](\d\d:\d\d:\d\d)([.,]\d+)?(?: ?(Z|UTC|[+-]\d\d:?\d\d)\b)?")
 _SYSLOG = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}")
 _TIME_OF_DAY = re.compile(rf"(?<![\d:]){_CLOCK}")
+_MINUTE = re.compile(r"^\W*(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} +\d\d? )?\d\d?:\d\d(?![\d:])")  # no seconds
 _MESSAGE = re.compile(r"\[[a-z]|\{")  # begins with its subsystem
 _TAIL = 16 << 10
 STEP = 0.0001  # between lines that have no time of their own, to keep their order
@@ -35,6 +36,7 @@ class LogClock:
 
     def __init__(self, written: float, *, live: bool = False) -> None:
         self.written = written  # when the log was last written to
+        self.timed = False  # a line has had a time of its own
         self._live = live
         self._stamp: float | None = None
         self._time: float | None = None
@@ -42,11 +44,13 @@ class LogClock:
     def read(self, prefix: str) -> tuple[float, bool]:
         """The time, and whether the line gave it to the millisecond."""
         try:
-            stamp, exact = self._find(prefix)
+            stamp, exact = self._find(_MINUTE.sub(lambda minute: f"{minute[0]}:00", prefix))
         except (ValueError, OverflowError):
             stamp, exact = None, False
         if stamp is None or not is_plausible(stamp):
             stamp, exact = self.written if self._live or self._stamp is None else self._stamp, False
+        else:
+            self.timed = True
         same = not exact and stamp == self._stamp
         self._time = self._time + STEP if same and self._time is not None else stamp
         self._stamp = stamp

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
@@ -22,7 +23,7 @@ from sidecar.model.base import InputError, Record, printable
 from sidecar.model.errors import Classify
 from sidecar.model.events import Event
 from sidecar.openclaw.logjoin import Joiner
-from sidecar.openclaw.loglines import LogLine, is_openclaw_log, parse_block, parse_record
+from sidecar.openclaw.loglines import LineKind, LogLine, is_openclaw_log, parse_block, parse_record
 from sidecar.openclaw.logrepeats import Repeats
 from sidecar.openclaw.logtimes import STEP, LogClock, last_time
 from sidecar.report.spool import Item, Spool
@@ -190,12 +191,20 @@ class Reading:
 
     def _log(self, source: Source, content: Iterator[bytes], written: float) -> Iterator[LogLine]:
         clock, named = LogClock(written), set[bytes]()
+        kinds: Counter[LineKind] = Counter()
+        anonymous = True
         for block in content:
             lines = list(parse_block(block, clock, named))
             if not source.known and block.strip():
                 source.kind = "openclaw_log" if lines or is_openclaw_log(block) else "unknown"
             source.reaches(last_time(block))
+            kinds.update(line.kind for line in lines)
+            anonymous = anonymous and not any(line.run or line.session_id or line.session_key for line in lines)
             yield from lines
+        if anonymous and kinds["failed"] > kinds["succeeded"] + 1:
+            source.note = "its lines name no run or session, so a loop can be missed: give the whole log"
+        elif kinds and not clock.timed:
+            source.note = "its lines have no time, so the times and durations here are not real"
         if source.kind == "unknown":
             raise InputError(f"nothing in it is known. Expected {_KNOWN}")
 

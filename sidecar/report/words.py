@@ -181,7 +181,7 @@ def cause(story: Story) -> str:
 def cost(incidents: Sequence[Incident]) -> str:
     waited, wasted = time_unanswered(incidents), calls_wasted(incidents)
     parts = [
-        "" if waited is None else f"{spell(waited)} without an answer",
+        "" if waited is None or spell(waited) == spell(0) else f"{spell(waited)} without an answer",
         f"{counted(wasted, 'call')} wasted" if wasted else "",
     ]
     return ", ".join(filter(None, parts)) or "no call wasted"

@@ -1,9 +1,10 @@
 import json
+from datetime import datetime
 
 import pytest
 from rich.cells import cell_len
 
-from tests.support.logs import log_text
+from tests.support.logs import STAMP, log_text
 from tests.support.nights import GEMINI, GPT, HOSTILE, OPUS, Night, twelve_hour_log
 
 
@@ -106,3 +107,30 @@ def test_any_name_stays_text_and_within_any_width(sidecar, save, columns, more):
     assert all(line.isprintable() for line in lines)
     assert max(map(cell_len, lines)) <= columns
     assert "No incident found." not in lines
+
+
+@pytest.mark.parametrize("short", ["%H:%M", "[%H:%M]", "%I:%M %p", "%b %d %H:%M", "%Y-%m-%d %H:%M"])
+def test_a_paste_with_times_to_the_minute(sidecar, short):
+    log = STAMP.sub(
+        lambda stamp: f"{datetime.fromisoformat(stamp[0]):{short}}", log_text("3.28-loop_broken", "console")
+    )
+
+    text = sidecar("report", "-", stdin=log, columns=100)
+
+    assert "1 min without an answer, 16 calls wasted" in text
+    assert "18:56:00 – 18:57:00" in text
+
+
+def test_a_paste_with_no_times_gets_no_duration(sidecar):
+    text = sidecar("report", "-", stdin=STAMP.sub("", log_text("3.28-loop_broken", "console")))
+
+    assert "16 calls wasted" in text
+    assert "without an answer" not in text
+    assert "its lines have no time" in text
+
+
+@pytest.mark.parametrize(("form", "words"), [("console", "a loop can be missed"), ("file", "1 failover loop")])
+def test_a_loop_s_decision_lines_alone_are_no_all_clear(sidecar, form, words):
+    lines = [line for line in log_text("3.28-loop_broken", form).splitlines() if "fallback decision" in line]
+
+    assert words in " ".join(sidecar("report", "-", stdin="\n".join(lines)).split())
