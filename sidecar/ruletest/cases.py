@@ -1,16 +1,18 @@
 """What a file of rule tests holds."""
 
-from typing import Annotated, Any, Literal
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from msgspec import UNSET, Meta, UnsetType, field
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, field
+from msgspec.structs import fields
 
 from sidecar.engine.settings import Settings
-from sidecar.ingest.events import MAX_DURATION_MS
+from sidecar.ingest.events import WireEvent
 from sidecar.model.base import Name
 from sidecar.model.decisions import MAX_CHAIN_LENGTH, AttemptReason, StopReason
 from sidecar.model.durations import Duration, seconds
 from sidecar.model.errors import ErrorClass, ProviderError
-from sidecar.model.events import Outcome, TurnOutcome
 from sidecar.model.incidents import ActionKind, Kind, State
 from sidecar.model.routes import Model
 
@@ -33,28 +35,22 @@ class EventStep(_SessionStep, frozen=True, kw_only=True):
     runtime: Name | None = None
 
 
-class AttemptStep(EventStep, frozen=True, kw_only=True, tag="attempt"):
-    model: Model
-    outcome: Outcome
-    profile: Name | None = None
-    error: ProviderError | None = None
-    error_class: ErrorClass | None = None
-    duration_ms: Annotated[float, Meta(ge=0, le=MAX_DURATION_MS)] | None = None
+def _step_of(event: type[Struct]) -> type[Struct]:
+    """A step with the keys that this type of event has in the hook API, beyond those of every event."""
+    own = [
+        (key.name, key.type, field(default=key.default, name=key.encode_name))
+        for key in fields(event)
+        if key.name in event.__annotations__
+    ]
+    return defstruct(
+        event.__name__, own, bases=(EventStep,), frozen=True, kw_only=True, tag=event.__struct_config__.tag
+    )
 
 
-class SwitchStep(EventStep, frozen=True, kw_only=True, tag="switch"):
-    old: Model = field(name="from")
-    new: Model = field(name="to")
-    source: Literal["user", "fallback", "default", "unknown"]
-
-
-class ToolStep(EventStep, frozen=True, kw_only=True, tag="tool"):
-    name: Name
-    fingerprint: Name
-
-
-class TurnEndStep(EventStep, frozen=True, kw_only=True, tag="turn_end"):
-    outcome: TurnOutcome
+if TYPE_CHECKING:
+    AnyEventStep = EventStep
+else:
+    AnyEventStep = reduce(or_, map(_step_of, get_args(WireEvent)))
 
 
 class AckStep(_SessionStep, frozen=True, kw_only=True, tag="ack"):
@@ -83,7 +79,7 @@ class WaitStep(_Step, frozen=True, kw_only=True, tag="wait"):
     pass
 
 
-Step = AttemptStep | SwitchStep | ToolStep | TurnEndStep | AckStep | TurnStep | ChooseStep | WaitStep
+Step = AnyEventStep | AckStep | TurnStep | ChooseStep | WaitStep
 
 
 class Group(_Step, frozen=True, kw_only=True, tag="group"):

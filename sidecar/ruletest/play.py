@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sidecar.core import Core
-from sidecar.ingest.events import WireEvent, to_event
+from sidecar.ingest.events import TurnEndEvent, WireEvent, to_event
 from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
 from sidecar.model.decisions import Decision, OutcomeReport, Try, TurnRequest
 from sidecar.model.durations import seconds
 from sidecar.rules.schema import Rules
-from sidecar.ruletest.cases import AckStep, CallOutcome, ChooseStep, EventStep, Group, Step, TurnEndStep, TurnStep
+from sidecar.ruletest.cases import AckStep, CallOutcome, ChooseStep, EventStep, Group, Step, TurnStep
 from sidecar.store.database import Database
 from sidecar.store.history import Filter
 
@@ -86,7 +86,7 @@ class _Player:
     def _send(self, step: EventStep) -> None:
         key = SessionKey(step.runtime or DEFAULT_RUNTIME, step.session)
         wire = msgspec.convert({"turn": f"turn-{self._turns_ended[key] + 1}"} | msgspec.to_builtins(step), WireEvent)
-        self._turns_ended[key] += isinstance(step, TurnEndStep)
+        self._turns_ended[key] += isinstance(wire, TurnEndEvent)
         self.core.take([to_event(wire, self.core.engine.classifier(self.core.version), self._now)], self._now)
 
     def _drive(self, step: TurnStep) -> None:
