@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sidecar.export.notify.notice import News
 from sidecar.model.base import SessionKey, printable
 from sidecar.model.durations import spell
-from sidecar.model.incidents import Incident
+from sidecar.model.incidents import Action, Incident
 from sidecar.model.wording import KIND_NAMES, capital, counted, deed, session_name
 
 MAX_LISTED = 5
@@ -55,12 +55,18 @@ def _done(incidents: list[Incident]) -> str:
     sessions_by_deed: dict[str, set[SessionKey]] = defaultdict(set)
     for incident in incidents:
         for action in incident.actions:
-            sessions_by_deed[deed(action)].add(incident.key)
+            sessions_by_deed[_deed(action)].add(incident.key)
     if not sessions_by_deed:
         return "No action was taken."
     several = len({incident.key for incident in incidents}) > 1
     deeds = [f"{did} ({counted(len(keys), 'session')})" if several else did for did, keys in sessions_by_deed.items()]
     return capital(_listed(deeds, "; ")) + "."
+
+
+def _deed(action: Action) -> str:
+    """An app that only sends spans fetches no directives, and its operator should not look for a fault."""
+    unfetched = action.result == "failed" and action.handed_over is None
+    return deed(action) + ", as the runtime did not fetch the directive" * unfetched
 
 
 def _status(incidents: list[Incident], news: News) -> str:

@@ -47,7 +47,7 @@ def test_an_incident_over_within_the_wait_makes_one_message():
     ("result", "done"),
     [
         ("would_have", "Would have pinned to other/small, but is only observing."),
-        ("failed", "Failed to pin to other/small."),
+        ("failed", "Failed to pin to other/small, as the runtime did not fetch the directive."),
     ],
 )
 def test_an_action_that_did_not_happen_is_not_claimed(result, done):
@@ -137,3 +137,10 @@ def test_endless_sessions_and_providers_are_bounded():
     for number in range(limits.MAX_GROUPS + 4):
         groups.see(incident(T0, f"p{number}", models=[f"p{number}/x"]), T0, ANY_TARGET)
     assert (len(groups), groups.dropped) == (limits.MAX_GROUPS, 5)
+
+
+def test_a_directive_that_was_fetched_and_refused_is_only_said_to_have_failed():
+    refused = pin(T0, "failed")
+    refused.handed_over = refused.time
+
+    assert play([(0, {"actions": [refused]})])[0][1].facts["Done"] == "Failed to pin to other/small."
