@@ -32,6 +32,8 @@ class DetectorSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         if not 0 < seconds(self.window) <= SESSION_MEMORY:
             raise ValueError(f"`window` must be above zero and at most 48h, a session's memory, but is {self.window}")
+        if not seconds(self.block_for):
+            raise ValueError("`blockFor` must be above zero")
 
 
 class TurnView(Struct, kw_only=True, omit_defaults=True):
@@ -129,8 +131,11 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 
 
 def ran_beside(attempt: Attempt, earlier_end: float) -> bool:
-    """A trace may hold calls made side by side, and one that began before another ended is no retry of it."""
-    return attempt.origin == "span" and attempt.started < earlier_end - _CLOCK_STEP
+    """A trace may hold calls made side by side, and a failure that began before another ended did not follow it.
+
+    An answer's start says nothing: its span may stand for a whole chain of fallbacks.
+    """
+    return attempt.origin == "span" and attempt.outcome != "ok" and attempt.started < earlier_end - _CLOCK_STEP
 
 
 class Detector(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):

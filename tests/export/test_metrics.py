@@ -1,8 +1,10 @@
 import subprocess
+import time
 import urllib.request
 
 from sidecar.export.metrics.counts import MAX_LABEL_LENGTH, MAX_MODELS
 from sidecar.store.schema import FILE_NAME
+from tests.support import otlp
 from tests.support.daemon import Sidecar, eventually
 from tests.support.programs import free_port, need
 from tests.support.telemetry import FALLBACK, PRIMARY, RULES, Scrape, attempt, cycle, engine_turn, loop, obey
@@ -25,6 +27,19 @@ def test_a_failover_is_counted_once_however_it_is_told(serve):
     assert metrics("turns_total", outcome="ok") == 1
     assert metrics("cooldowns", model=PRIMARY, error_class="rate_limit") == 1
     assert metrics("incidents_detected_total") == 0
+
+
+def test_calls_side_by_side_do_not_fall_back_to_each_other(serve):
+    sidecar, since = serve(), time.time() - 20
+    root = otlp.span(at=(0, 9), since=since)
+    calls = [(PRIMARY, (0, 1)), (FALLBACK, (1, 2)), (PRIMARY, (0, 3)), (FALLBACK, (3, 4))]
+    spans = [otlp.chat(model, at=at, since=since, parent=root, error="429") for model, at in calls]
+
+    sidecar.send("POST", "/v1/traces", otlp.request(*spans, root), otlp.PROTOBUF)
+
+    metrics = Scrape(sidecar)
+    assert metrics("fallbacks_total") == metrics("fallbacks_total", to=FALLBACK) == 1
+    assert metrics("failures_total") == 4
 
 
 def test_a_loop_is_detected_once_and_broken_once(serve):

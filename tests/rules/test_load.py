@@ -123,6 +123,7 @@ def test_a_whole_openclaw_json_is_taken(write):
         ("failover: {maxAttempts: true}", "must be a whole number"),
         ("detectors: {toolLoop: {mode: false}}", "must be act, off or report"),
         ("notify: {targets: {x: {type: slack}}}", "notify.targets.x: needs url"),
+        ("detectors: {pingPong: {action: block, blockFor: 0s}}", "`blockFor` must be above zero"),
         ("- a list", "rules.yaml: must be a map"),
         ("failover: {cooldown: [5m, 1m]}", "rules.yaml:1: failover: `cooldown` must not get shorter"),
         ("errorClasses: {rate_limit: {cools: model}}", "errorClasses.rate_limit: `then: next_profile` contradicts"),

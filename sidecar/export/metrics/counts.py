@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict, defaultdict
 from itertools import product
 from typing import get_args
 
-from sidecar.detect.base import TURN_SILENCE
+from sidecar.detect.base import TURN_SILENCE, ran_beside
 from sidecar.export.news import IncidentNews
 from sidecar.hub import Hub
 from sidecar.model.events import Attempt, Event, Switch, TurnEnd
@@ -83,14 +83,21 @@ class Counts:
         if attempt.outcome == "skipped":
             return
         self.attempt_seconds[*model, attempt.outcome] += (attempt.duration_ms or 0) / 1000
+        if attempt.outcome == "failed":
+            self.failures[*model, attempt.error_class or "unknown"] += 1
+        self._infer_fallback(attempt)
+
+    def _infer_fallback(self, attempt: Attempt) -> None:
+        """Most frameworks report no switch: the next call is simply to another model."""
         session = (attempt.runtime, attempt.session)
-        failure = self._last_failures.pop(session, None)
-        # Most frameworks report no switch: the next call is simply to another model.
+        failure = self._last_failures.get(session)
+        if failure and failure.turn == attempt.turn and ran_beside(attempt, failure.time):
+            return
+        self._last_failures.pop(session, None)
         moved = failure and failure.model != attempt.model and failure.turn == attempt.turn
         if failure and moved and attempt.started - failure.time < TURN_SILENCE:
             self.fallbacks[self._move(attempt.runtime, failure.model, attempt.model)] += 1
         if attempt.outcome == "failed":
-            self.failures[*model, attempt.error_class or "unknown"] += 1
             self._last_failures[session] = attempt
             if len(self._last_failures) > MAX_FAILING_SESSIONS:
                 self._last_failures.popitem(last=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sidecar.detect.base import TURN_SILENCE
+from sidecar.detect.base import TURN_SILENCE, ran_beside
 from sidecar.model.base import SessionKey
 from sidecar.model.events import Attempt, Event, Switch, ToolCall, TurnEnd, TurnOutcome
 from sidecar.model.incidents import Action, Incident
@@ -193,7 +193,8 @@ class Turns:
         turn.failures += attempt.outcome == "failed"
         last = turn.latest
         if attempt.outcome != "skipped" and not (last and attempt.time < last.time):
-            if last and last.outcome == "failed" and last.model != attempt.model and not turn.switched:
+            moved = last and last.model != attempt.model and not ran_beside(attempt, last.time)
+            if last and last.outcome == "failed" and moved and not turn.switched:
                 turn.switches += 1
                 time = max(last.time, attempt.started)
                 switch = Switch(

@@ -133,6 +133,8 @@ def _merge(outer: Call, inner: Call) -> None:
     """The outer span knows the session and the error's text; the inner one knows what went over the wire."""
     if not _same_model(outer, inner):
         outer.provider, outer.name, outer.requested = inner.provider, inner.name, inner.requested
+    if inner.parent == outer.span and inner.outcome == "failed" and not inner.terse:
+        outer.start = inner.start  # a router's span covers the earlier calls too, and would seem to run beside them
     if outer.error_class == "unknown":
         outer.error_class = inner.error_class or "unknown"
     outer.status, outer.wait = inner.status or outer.status, inner.wait or outer.wait

@@ -125,3 +125,15 @@ def test_turns_that_never_end_are_bounded():
     for number in range(2 * MAX_OPEN_TURNS):
         turns.see(call(A, "failed", 1, session=str(number)), 1)
     assert alive() - before == MAX_OPEN_TURNS + MAX_CLOSED_TURNS
+
+
+def test_no_switch_is_inferred_between_calls_side_by_side():
+    beside = {"origin": "span", "duration_ms": 5000}
+
+    assert Told().see(call(A, "failed", 10, **beside), call(B, "failed", 11, **beside)).names == ["chat a", "chat b"]
+
+
+def test_an_answer_whose_span_covers_the_failure_is_a_fallback():
+    told = Told().see(call(A, "failed", 10, origin="span"), call(B, "ok", 11, origin="span", duration_ms=5000))
+
+    assert told.names == ["chat a", f"fallback switch to {B}", "chat b"]

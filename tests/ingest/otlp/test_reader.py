@@ -114,6 +114,13 @@ def test_a_router_s_span_is_the_call_that_answered():
     assert attempts(events_of(request(router, *calls))) == [(A, "rate_limit"), (B, "ok")]
 
 
+def test_a_router_s_last_failure_begins_when_its_own_call_does():
+    router = chat("litellm/smart", at=(0, 3), error=LIMITED)
+    calls = chat(A, at=(0, 1), parent=router, error=LIMITED), chat(B, at=(1, 3), parent=router, error=LIMITED)
+    first, last, _ = events_of(request(router, *calls))
+    assert (last.model, last.started) == (B, first.time)
+
+
 def answered_by(name, **rest):
     return span({"gen_ai.system": "openai", "gen_ai.response.model": name}, **rest)
 
