@@ -18,7 +18,7 @@ Names = Sequence[str | tuple[str, str]]
 class Identity(NamedTuple):
     provider: str
     name: str
-    endpoint: str | None
+    access: object  # its endpoint and key, which are only compared
 
 
 class Lineup:
@@ -50,12 +50,12 @@ def _shared_client() -> Sidecar:
 
 
 def _tell_apart(models: Iterable[Identity]) -> list[str]:
-    """A second endpoint, or one model twice, is another account: `openai-2`. One's failure must not cool the other."""
+    """A second endpoint or key, or one model twice, is another account, `openai-2`, which cools by itself."""
     names: list[str] = []
-    endpoints: dict[str, str | None] = {}
-    for provider, name, endpoint in models:
+    accounts: dict[str, object] = {}
+    for provider, name, access in models:
         account, count = provider, 1
-        while endpoints.setdefault(account, endpoint) != endpoint or f"{account}/{name}" in names:
+        while accounts.setdefault(account, access) != access or f"{account}/{name}" in names:
             count += 1
             account = f"{provider}-{count}"
         names.append(f"{account}/{name}")

@@ -20,6 +20,8 @@ __all__ = ["with_fallbacks"]
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
+_ACCESS_FIELDS = ("api_base", "api_url", "base_url", "endpoint", "api_key")
+
 
 def with_fallbacks(
     runnable: Runnable[Input, Output],
@@ -181,11 +183,11 @@ class _Walk(Generic[Output]):
 def _identify(runnable: Runnable[Any, Any], position: int) -> Identity:
     model = next(_chat_models(runnable), None)
     if model is None:
-        return Identity("runnable", f"{runnable.get_name()}-{position}", None)
+        return Identity("runnable", f"{runnable.get_name()}-{position}", position)
     params = model._get_ls_params()
-    endpoints = (getattr(model, name, None) for name in ("openai_api_base", "anthropic_api_url", "base_url"))
+    access = [getattr(model, field) for field in type(model).model_fields if field.endswith(_ACCESS_FIELDS)]
     name = params.get("ls_model_name") or model.get_name()
-    return Identity(params.get("ls_provider") or "langchain", name, next(filter(None, endpoints), None))
+    return Identity(params.get("ls_provider") or "langchain", name, access)
 
 
 def _chat_models(runnable: Runnable[Any, Any]) -> Iterator[BaseChatModel]:

@@ -36,7 +36,7 @@ class FallbackModel(fallback.FallbackModel):
         names: Names | None = None,
     ) -> None:
         super().__init__(default_model, *fallback_models, fallback_on=fallback_on)
-        identities = [Identity(model.system, model.model_name, model.base_url) for model in self.models]
+        identities = [_identify(model) for model in self.models]
         self._lineup = Lineup(identities, names, sidecar, agent)
         self._singles = [_Single(model, fallback_on, self.model_name) for model in self.models]
 
@@ -152,6 +152,11 @@ class _Failures:
     def attach_to(self, response: ModelResponse | StreamedResponse) -> None:
         if self._attempts:
             response.failed_attempts = [*self._attempts, *(response.failed_attempts or ())]
+
+
+def _identify(model: Model) -> Identity:
+    key = getattr(getattr(model, "client", None), "api_key", None)
+    return Identity(model.system, model.model_name, (model.base_url, key))
 
 
 def _conversation(messages: list[ModelMessage]) -> str | None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from sidecar.client import Sidecar, TurnStoppedError
 from sidecar.client.langchain import with_fallbacks
-from tests.client.providers import RATE_LIMIT, TOO_LONG, Break
+from tests.client.providers import RATE_LIMIT, TOO_LONG, Break, Fail
 
 
 class Place(BaseModel):
@@ -19,8 +19,8 @@ class Place(BaseModel):
     city: str
 
 
-def chat_openai(provider, key="key"):
-    return ChatOpenAI(model="gpt", base_url=f"{provider.url}/v1", api_key=key, max_retries=0)
+def chat_openai(provider, key="key", model="gpt"):
+    return ChatOpenAI(model=model, base_url=f"{provider.url}/v1", api_key=key, max_retries=0)
 
 
 @pytest.fixture
@@ -110,6 +110,21 @@ def test_the_config_names_the_session(gpt, claude, sidecar, config):
     sidecar.switch("ours", "anthropic/claude")
     assert model.invoke("Hi", config) == "".join(model.stream("Hi", config)) == "Hello from claude"
     assert model.invoke("Hi") == "Hello from gpt"
+
+
+@pytest.mark.parametrize(("key", "calls"), [("spare", ["gpt", "mini", "last"]), ("revoked", ["gpt", "last"])])
+def test_a_revoked_key_takes_out_only_the_models_that_use_it(provider, sidecar, key, calls):
+    provider.modes |= {"revoked": Fail(401, "authentication_error", "Bad key"), "mini": RATE_LIMIT}
+    fallbacks = [chat_openai(provider, key, "mini"), chat_openai(provider, "third", "last")]
+    with_fallbacks(chat_openai(provider, "revoked"), fallbacks, sidecar=sidecar).invoke("Hi")
+    assert provider.calls == calls
+
+
+def test_runnables_without_a_model_share_no_account(sidecar):
+    def broke(_):
+        raise RuntimeError("Insufficient balance")
+
+    assert with_fallbacks(RunnableLambda(broke), [RunnableLambda(str.upper)], sidecar=sidecar).invoke("hi") == "HI"
 
 
 def test_names_give_each_profile_its_model(provider):

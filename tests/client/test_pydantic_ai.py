@@ -24,9 +24,9 @@ class Place(BaseModel):
     city: str
 
 
-def gpt(provider, key="key"):
+def gpt(provider, key="key", name="gpt"):
     client = AsyncOpenAI(base_url=f"{provider.url}/v1", api_key=key, max_retries=0)
-    return OpenAIChatModel("gpt", provider=OpenAIProvider(openai_client=client))
+    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
 
 
 @pytest.fixture
@@ -151,6 +151,13 @@ async def test_the_span_names_the_model_that_answered(make, provider):
     await agent.run("Hi")
     models = [span.attributes.get("gen_ai.request.model") for span in spans.get_finished_spans()]
     assert [model for model in models if model] == ["gpt", "claude"]
+
+
+async def test_a_revoked_key_takes_out_only_the_models_that_use_it(provider, sidecar):
+    provider.modes["revoked"] = Fail(401, "authentication_error", "Bad key")
+    models = gpt(provider, "revoked"), gpt(provider, "revoked", "mini"), gpt(provider, "spare", "last")
+    await Agent(FallbackModel(*models, sidecar=sidecar)).run("Hi")
+    assert provider.calls == ["gpt", "last"]
 
 
 def test_names_must_fit_the_models(make):
