@@ -53,6 +53,7 @@ class Hub:
             self.reloads["accepted"] += 1
             log.info("Rules version %d is in force", self.core.version)
             self.core.commit(time.time())
+            self._wake_polls()  # directives that were held back may be allowed now
 
     def refuse_rules(self, why: str) -> None:
         if why != self.rules_error:
@@ -88,7 +89,7 @@ class Hub:
         if wait:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    while not self._draining and (self.observing or not breaker.orders.of_runtime(runtime, origins)):
+                    while not self._draining and not breaker.waiting(runtime, origins):
                         await self._new_directive.wait()
         directives = breaker.hand_over(runtime, time.time(), origins)
         if directives:
@@ -142,5 +143,8 @@ class Hub:
                 done.set_exception(failure) if failure else done.set_result(None)
         if self._announced != self.core.breaker.orders.issued:
             self._announced = self.core.breaker.orders.issued
-            self._new_directive.set()
-            self._new_directive = asyncio.Event()
+            self._wake_polls()
+
+    def _wake_polls(self) -> None:
+        self._new_directive.set()
+        self._new_directive = asyncio.Event()

@@ -91,8 +91,11 @@ class Breaker:
                 order.lease = None
                 self._cancel(order, "the user has chosen a model", now)
 
+    def waiting(self, runtime: str, origins: Collection[Origin | None] | None = None) -> list[Order]:
+        return [] if self.observing else list(filter(self._is_allowed, self.orders.of_runtime(runtime, origins)))
+
     def hand_over(self, runtime: str, now: float, origins: Collection[Origin | None] | None = None) -> list[Directive]:
-        orders = [] if self.observing else self.orders.of_runtime(runtime, origins)
+        orders = self.waiting(runtime, origins)
         for order in orders:
             if order.handed_over is None:
                 order.handed_over = now
@@ -167,6 +170,13 @@ class Breaker:
                 self._cancel(order, "no runtime acknowledged it in 48 hours", now)
                 if order.directive.action == "unpin" and order.origin not in ("log", "gateway"):
                     self.leases.table.drop(order.key)
+
+    def _is_allowed(self, order: Order) -> bool:
+        """A reload that takes a kind out of `act` holds back what no runtime has seen yet. Leases are still owed."""
+        incident = None if order.handed_over else self._incidents.get(order.directive.incident or "")
+        if incident is None or (order.directive.action == "unpin" and order.key in self.leases.table.rows):
+            return True
+        return self.rules.of(incident.kind, incident.agent).mode == "act"
 
     def _act(self, incident: Incident, finding: Finding, remedy: Remedy, now: float) -> None:
         if remedy.action == "pin" and not self.leases.has_room_for(incident.key):

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
-from sidecar.detect.base import Detector, DetectorSettings, Evidence, Finding, Scene, Word
+from sidecar.detect.base import Detector, DetectorSettings, Evidence, Finding, Over, Scene, Word
 from sidecar.detect.trail import Trail
 from sidecar.detect.wording import listed
 from sidecar.model.events import Attempt, Event, ToolCall
@@ -30,6 +30,7 @@ class ToolLoop(Detector, tag=True):
     repeats: list[int] = []  # for each length of cycle, the calls in a row that equal the one a cycle before
     trail: Trail = field(default_factory=Trail)
     looping: bool = False
+    novel: int = 0  # calls in a row that repeated nothing
 
     def see(self, event: Event, scene: Scene, settings: ToolLoopSettings) -> Word:
         if isinstance(event, Attempt):
@@ -40,7 +41,10 @@ class ToolLoop(Detector, tag=True):
         self.repeats = [before[index] + 1 if call == earlier else 0 for index, earlier in enumerate(self.recent)]
         self.recent = [call, *self.recent][: settings.longest_cycle]
         self.repeats = self.repeats[: settings.longest_cycle]
-        if not any(self.repeats) and not self.looping:
+        self.novel = 0 if any(self.repeats) else self.novel + 1
+        if self.looping and self.novel > settings.longest_cycle:
+            return Over.RECOVERED
+        if self.novel and not self.looping:
             self.trail = Trail()
         self.trail.add(event)
         cycles = enumerate(self.repeats, start=1)

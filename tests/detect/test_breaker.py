@@ -137,3 +137,30 @@ def test_the_same_fault_after_a_recovery_is_a_new_incident(looping):
 
     assert [incident.state for incident in looping.incidents] == ["ended", "open"]
     assert looping.asked() == [("pin", B)]
+
+
+@pytest.mark.parametrize("mode", ["report", "off"])
+def test_a_reload_that_stops_acting_holds_back_what_was_not_fetched(looping, mode):
+    looping.core.use_rules(rules_with(pingPong={"mode": mode}))
+    assert looping.asked() == []
+
+    looping.core.use_rules(rules_with())
+    assert looping.asked() == [("pin", B)]
+
+
+def test_a_pin_is_given_back_though_the_rules_no_longer_act(looping):
+    looping.acknowledge()
+    looping.play(ok(B), end()).core.use_rules(rules_with(pingPong={"mode": "off"}))
+
+    looping.wait(3600)
+
+    assert looping.asked() == [("unpin", None)]
+
+
+def test_a_turn_that_has_left_its_tool_loop_is_not_stopped():
+    world = World(rules_with(toolLoop={"mode": "act"})).play(*[tool("same")] * 10, *map(tool, "abcd"))
+    assert world.asked() == [("stop", None)]
+
+    world.play(tool("e"))
+
+    assert (world.asked(), world.incidents[0].ending) == ([], "recovered")

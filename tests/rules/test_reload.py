@@ -4,10 +4,12 @@ import json
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.daemon import eventually, run_cli
+from tests.support.otlp import PROTOBUF, storm
 from tests.support.reload import ConfigMap, chain, primary_of, rules_error, rules_version
 
 
@@ -211,3 +213,18 @@ def test_a_fault_in_openclaw_json_or_in_the_rules_does_not_hold_up_the_other(ser
     config.write_text(openclaw_json(chain("a/mended")))
     eventually(lambda: primary_of(sidecar) == "a/mended" and "maxWait" in (rules_error(sidecar) or ""))
     assert "openclaw.json" not in rules_error(sidecar)
+
+
+def test_a_long_poll_gets_a_held_back_directive_once_the_rules_act_again(serve):
+    sidecar = serve({"detectors": {"retryStorm": {"mode": "act"}}})
+    sidecar.send("POST", "/v1/traces", storm("shop"), PROTOBUF)
+    version = rules_version(sidecar)
+    sidecar.write_rules({"detectors": {"retryStorm": {"mode": "report"}}})
+    eventually(lambda: rules_version(sidecar) > version)
+    assert sidecar.call("GET", "/v1/directives?runtime=shop")["directives"] == []
+
+    with ThreadPoolExecutor() as pool:
+        poll = pool.submit(sidecar.call, "GET", "/v1/directives?wait=50s&runtime=shop")
+        sidecar.write_rules({"detectors": {"retryStorm": {"mode": "act"}}})
+
+        assert [directive["action"] for directive in poll.result()["directives"]] == ["stop"]
