@@ -78,7 +78,7 @@ async def heard(sidecar):
     await until(active, "the plugin to report", every=0.5)
 
 
-async def reply(chat, turn, seconds=240):
+async def reply(chat, turn, seconds=150):
     def replies():
         return [text for text in chat.finals(turn) if not text.startswith(NOTICE)]
 
@@ -91,7 +91,7 @@ async def ask(agent, other=""):
     return agent.plain(await reply(agent.lab.chat, turn))
 
 
-async def ask_until(agent, letter, seconds=400):
+async def ask_until(agent, letter, seconds=200):
     deadline = time.monotonic() + seconds
     while await ask(agent) != letter:
         assert time.monotonic() < deadline, f"no turn came back to {letter}"

@@ -88,8 +88,6 @@ async def test_a_users_model_is_called_even_if_it_is_known_to_be_down(agent):
     agent.set(a=429, b=429)
     assert await ask(agent, "second") == "c"
     agent.set(b="ok")
-    if agent.lab.version == V3_28:
-        await asyncio.sleep(35)  # its own cooldown, in which it would spin
     assert [await ask(agent), await ask(agent)] == ["b", "b"]
     assert await agent.override() == "b"
 
@@ -104,7 +102,7 @@ async def test_the_second_fallback_answers_when_the_first_fails_too(agent):
 @case(V3_28, V4_29)
 async def test_a_turn_that_fails_after_a_tool_is_finished_by_the_fallback(agent):
     agent.set(a=[LOOK, 429])
-    assert await reply(agent.lab.chat, await agent.send(), 400) == agent.answer_from("b")
+    assert await reply(agent.lab.chat, await agent.send()) == agent.answer_from("b")
     assert agent.pull_backs() == 0
 
 
@@ -114,7 +112,7 @@ async def test_a_second_profile_is_tried_before_the_fallback(agent):
     await agent.send()
     await until(lambda: any(call.mode == "ok" for call in agent.called()), "the other key", 240)
     await asyncio.sleep(5)
-    assert (await ask(agent, "second"), agent.called("b")) == ("a", [])
+    assert (await agent.override(), agent.called("b")) == (None, [])
 
 
 @case(chain="abc")
@@ -204,5 +202,6 @@ async def test_a_refused_key_is_passed_over(agent):
 @case(quick=[V9_6])
 async def test_with_the_fallback_down_a_primary_that_was_passed_over_answers(agent):
     await outage(agent)
+    await agent.lab.chat.comes_to(None, agent.session)
     agent.set(a="ok", b=401)
     assert await ask(agent) == "a"

@@ -1,7 +1,6 @@
 // What the plugin reads from the gateway and does to it, beyond answering hooks.
 import fs from "node:fs";
 import { createRequire } from "node:module";
-import path from "node:path";
 import { pathToFileURL } from "node:url";
 
 const SWITCH_FIELDS = ["providerOverride", "modelOverride", "modelOverrideSource", "liveModelSwitchPending"];
@@ -37,10 +36,12 @@ export function providersWithSpares(api) {
 }
 
 // 2026.3.28 skips a candidate whose profiles all cool, and tells no hook. Only names and times leave this function.
-export function profileCooldowns(api, run) {
+// It goes by the store in its memory, which lacks the cooldowns that it has written to the file since.
+export async function profileCooldowns(api, run) {
   try {
-    const file = path.join(api.runtime.agent.resolveAgentDir(api.config, run.agent), "auth-profiles.json");
-    const { profiles = {}, usageStats = {} } = JSON.parse(fs.readFileSync(file, "utf8"));
+    const { ensureAuthProfileStore } = await sdk("provider-auth");
+    const folder = api.runtime.agent.resolveAgentDir(api.config, run.agent);
+    const { profiles = {}, usageStats = {} } = ensureAuthProfileStore(folder, { allowKeychainPrompt: false });
     const used = ([id, { provider }]) => api.config.auth?.order?.[provider]?.includes(id) ?? true;
     return Object.entries(profiles).filter(used).map(([id, { provider }]) => {
       const { cooldownUntil = 0, disabledUntil = 0, cooldownModel } = usageStats[id] ?? {};
@@ -55,8 +56,7 @@ export function profileCooldowns(api, run) {
 // On 2026.3.28 a pin drops the session's profile, and a candidate that was set up with it is then cancelled.
 export async function restoreProfile(api, run, { authProfileOverride, authProfileOverrideSource }, model) {
   if (!authProfileOverride) return;
-  const sdk = createRequire(fs.realpathSync(process.argv[1])).resolve("openclaw/plugin-sdk/config-runtime");
-  const { updateSessionStore } = await import(pathToFileURL(sdk).href);
+  const { updateSessionStore } = await sdk("config-runtime");
   await updateSessionStore(place(api, run).storePath, ({ [run.session]: entry }) => {
     if (overrideIn(entry)?.model !== model || entry.authProfileOverride) return;
     Object.assign(entry, { authProfileOverride, authProfileOverrideSource });
@@ -88,6 +88,12 @@ export function abortAttempt(run) {
   const handle = globalThis[Symbol.for("openclaw.embeddedRunState")]?.activeRuns?.get(run.sessionId);
   handle?.abort();
   return Boolean(handle);
+}
+
+// The running gateway's own copy, wherever it is installed.
+function sdk(name) {
+  const file = createRequire(fs.realpathSync(process.argv[1])).resolve(`openclaw/plugin-sdk/${name}`);
+  return import(pathToFileURL(file).href);
 }
 
 function place(api, run) {

@@ -65,7 +65,7 @@ class Courier {
       tried: run.tried,
       override: gateway.overrideIn(entry),
       spares: gateway.providersWithSpares(this.api),
-      profiles: offered ? [] : gateway.profileCooldowns(this.api, run),
+      profiles: offered ? [] : await gateway.profileCooldowns(this.api, run),
     };
     let answer = await this.daemon.ask(question);
     if (answer?.pinning) answer = await this.daemon.ask({ ...question, patient: true }, PIN_MS);

@@ -21,7 +21,7 @@ from sidecar.openclaw.chains import candidates, primary_of, section
 from sidecar.openclaw.gateway import GatewayError
 from sidecar.openclaw.link import Link
 from sidecar.openclaw.sessions import chosen_model
-from sidecar.openclaw.steering.choice import Chooser
+from sidecar.openclaw.steering.choice import Chooser, is_skipped
 from sidecar.openclaw.steering.messages import Answer, ModelQuestion, Order
 from sidecar.openclaw.steering.runs import MAX_RUNS, Run, Runs, about
 from sidecar.openclaw.versions import Traits
@@ -126,22 +126,23 @@ class Pilot:
             return Answer()
         run.relapse = self._chooser.is_on_probation(choice.model or selected, now)
         # A job has its first model's profile for every candidate. A chat's turn has it for that provider's alone.
-        return Answer(
-            model=choice.model, keep_profile=choice.pin and (question.trigger == "cron" or not question.tried)
-        )
+        is_first = not question.tried and not is_skipped(selected, question.profiles, now)
+        return Answer(model=choice.model, keep_profile=choice.pin and (is_first or question.trigger == "cron"))
 
     async def _pin(self, link: Link, run: Run, old: str, new: str) -> bool:
         """The lease comes first, so that a crash orphans nothing. A user's own model comes back with the turn's end."""
         key, leases = SessionKey(DEFAULT_RUNTIME, run.session), self._hub.core.breaker.leases
         held, users, before = leases.table.rows.get(key), self._users_model(run), run.override
         first = (held.away_from if held and not users else ()) or (old,)
+        # With fallbacks of its own, a pinned agent no longer walks back to its primary. So each turn is pinned anew.
+        for_one_turn = run.own_model or first[0] not in candidates(link.chains, run.agent, new)
         lease = Lease(
             runtime=DEFAULT_RUNTIME,
             session=run.session,
             model=new,
             replaced=users or (held.replaced if held else None),
             since=time.time(),
-            away_from=() if run.own_model else first,
+            away_from=() if for_one_turn else first,
             origin="gateway",
         )
         try:

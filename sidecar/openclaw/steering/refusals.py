@@ -71,6 +71,7 @@ class Refusals:
         orders = self._hub.core.breaker.orders.of_session(SessionKey(DEFAULT_RUNTIME, run.session))
         if orders:
             await self._hub.directives(DEFAULT_RUNTIME, origins=ORIGINS)  # marks them as handed over
+            await self.take_blocks()  # before the turn's end, which would end its incident and cancel them
         block = self._blocks.rows.get(run.session)
         for directive in [*(order.directive for order in orders), *([block.directive] if block else [])]:
             if directive.turn == run.id and self.claims(directive):

@@ -139,3 +139,12 @@ async def test_a_tool_loop_is_halted_where_the_rules_ask_for_it():
         await line.candidate("run")
         notes = [line.note("tool", run="run", name="poll", fingerprint="same") for _ in range(10)]
         assert [order.action for order in (await line.send(notes=notes)).orders] == actions
+
+
+async def test_a_block_outlasts_the_turn_that_it_halts():
+    line = Line(toolLoop={"mode": "act", "action": "block"})
+    await line.candidate("run")
+    notes = [line.note("tool", run="run", name="poll", fingerprint="same") for _ in range(10)]
+    [order] = (await line.send(notes=notes)).orders
+    await line.send(notes=[line.note("halted", run="run", directive=order.directive)])
+    assert "takes no turns until" in (await line.send(question={"type": "turn", "session": SESSION})).refusal
