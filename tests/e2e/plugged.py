@@ -2,37 +2,46 @@
 
 import asyncio
 import json
-import os
 import time
 from dataclasses import replace
 
 import aiohttp
 
 from sidecar.openclaw.setup.change import entry_of
-from tests.e2e.rig import SharedGateway, install, until
+from tests.e2e.rig import V9_6, SharedGateway, until
 from tests.support.daemon import run_cli
 
 NOTICE = "\u21aa"  # begins the gateway's own word of a fallback
 
 
-class FewAgents(SharedGateway):
-    """Each agent costs 2026.9.6 much time, so the cases with one chain share an agent and its rules, one by one."""
+class PluggedGateway(SharedGateway):
+    """The cases in `last` have the gateway and the sidecar to themselves, once the others are through.
+
+    Each agent costs 2026.9.6 much time, so there the cases with one chain share an agent and its rules, one by one.
+    """
+
+    def __init__(self, version):
+        super().__init__(version, prepare=plug_in_patiently)
+        self.last = set()
 
     async def _run(self, items, folder):
-        lanes = {}
-        for item in items:
-            lanes.setdefault(self._cases[item.function].chain, []).append(item)
-        cases = [[self._cases[item.function] for item in lane] for lane in lanes.values()]
-        merged = [replace(lane[0], rules=next((case.rules for case in lane if case.rules), None)) for lane in cases]
-        outcomes = {}
+        cases, lanes, outcomes = {item: self._cases[item.function] for item in items}, {}, {}
+        for item, case in cases.items():
+            lanes.setdefault(case.chain if self._version == V9_6 else item, []).append(item)
+        merged = [
+            replace(cases[lane[0]], rules=next(filter(None, (cases[item].rules for item in lane)), None))
+            for lane in lanes.values()
+        ]
 
-        async def play(agent, lane):
-            for number, item in enumerate(lane):
-                await _start_afresh(agent, f"case{number}")
-                [outcomes[item]] = await asyncio.gather(self._cases[item.function].body(agent), return_exceptions=True)
+        async def play(agent, lane, last):
+            for item in (item for item in lane if (cases[item].body in self.last) == last):
+                await _start_afresh(agent, f"case{items.index(item)}")
+                [outcomes[item]] = await asyncio.gather(cases[item].body(agent), return_exceptions=True)
 
         async with self.running(merged, folder) as agents:
-            await asyncio.gather(*map(play, agents, lanes.values()))
+            await heard(agents[0].sidecar)
+            for last in False, True:
+                await asyncio.gather(*(play(*pair, last) for pair in zip(agents, lanes.values(), strict=True)))
         return outcomes
 
 
@@ -50,12 +59,10 @@ async def tell(sidecar, method, path, body=None):
         pass
 
 
-async def command(lab, sidecar, *arguments, with_program=False):
-    """Runs `sidecar ...` for this lab. `with_program` puts the lab's `openclaw` on its PATH."""
-    programs = install.CACHE / f"openclaw-{lab.version}/node_modules/.bin"
-    path = f"{programs}{os.pathsep}{install.search_path()}" if with_program else str(lab.folder)
+async def command(lab, sidecar, *arguments):
+    """Runs `sidecar ...` for this lab, with no `openclaw` on its PATH."""
     options = [lab.state, "--url", sidecar.url, "--data", sidecar.data]
-    return await asyncio.to_thread(run_cli, *arguments, *options, env=lab.gateway.env | {"PATH": path}, timeout=400)
+    return await asyncio.to_thread(run_cli, *arguments, *options, env={"PATH": str(lab.folder)})
 
 
 async def plug_in(lab, sidecar):

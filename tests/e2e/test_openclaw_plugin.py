@@ -1,27 +1,28 @@
 """The plugin in the real gateways. Each case runs on every version that it does not rule out."""
 
 import asyncio
+import contextlib
+import json
 
 import pytest
 
-from tests.e2e.plugged import FewAgents, ask, ask_until, plug_in_patiently, reply
-from tests.e2e.rig import V3_28, V4_29, V9_6, SharedGateway, until
+from sidecar.openclaw.gateway import GatewayError
+from tests.e2e.plugged import PluggedGateway, ask, ask_until, command, heard, reply, tell
+from tests.e2e.rig import V3_28, V4_29, V9_6, until
 from tests.e2e.rig.providers import Slow, Tool
 
 pytestmark = pytest.mark.gateway
-GATEWAYS = {
-    version: kind(version, prepare=plug_in_patiently)
-    for version, kind in [(V3_28, SharedGateway), (V4_29, SharedGateway), (V9_6, FewAgents)]
-}
+GATEWAYS = {version: PluggedGateway(version) for version in (V3_28, V4_29, V9_6)}
 TESTS = {version: type("Cases", (), {}) for version in GATEWAYS}
 TestOn3_28, TestOn4_29, TestOn9_6 = TESTS.values()
 LOOK = Tool("read", {"path": "notes.txt"})
 
 
-def case(*versions, quick=(), **settings):
+def case(*versions, quick=(), last=False, **settings):
     def register(body):
         for version in versions or GATEWAYS:
             test = GATEWAYS[version].case(**settings)(body)
+            GATEWAYS[version].last |= {body} if last else set()
             setattr(TESTS[version], body.__name__, staticmethod(pytest.mark.quick(test) if version in quick else test))
 
     return register
@@ -192,7 +193,7 @@ async def test_a_blocked_session_is_told_so_and_calls_no_model(agent):
     assert await ask(agent, "second") == "a"
 
 
-# These come last, as a 401 makes 2026.9.6 disable the key.
+# From here on, 2026.9.6 has keys disabled after a 401.
 @case(chain="abc")
 async def test_a_refused_key_is_passed_over(agent):
     await outage(agent, 401)
@@ -205,3 +206,43 @@ async def test_with_the_fallback_down_a_primary_that_was_passed_over_answers(age
     await agent.lab.chat.comes_to(None, agent.session)
     agent.set(a="ok", b=401)
     assert await ask(agent) == "a"
+
+
+async def doctor(agent, *arguments):
+    result = await command(agent.lab, agent.sidecar, "doctor", "--format", "json", *arguments)
+    return result.returncode, {one["topic"]: one["state"] for one in json.loads(result.stdout)["findings"]}
+
+
+async def is_unpinned(agent):
+    """The gateway may be restarting."""
+    with contextlib.suppress(GatewayError):
+        return await agent.lab.chat.connect() and await agent.override() is None
+    return False
+
+
+@case(last=True, quick=GATEWAYS)
+async def test_the_doctor_a_daemon_killed_in_a_turn_and_uninstall(agent):
+    lab, sidecar = agent.lab, agent.sidecar
+    assert "Nothing was changed" in (await command(lab, sidecar, "openclaw", "install")).stdout
+    topics = ("config", "gateway", "version", "token", "scopes", "log", "chains", "sidecar", "plugin", "fault")
+    assert await doctor(agent) == (0, dict.fromkeys(topics, "ok"))
+    (lab.folder / "wrong").write_text("another-token")
+    code, found = await doctor(agent, "--gateway-token-file", lab.folder / "wrong")
+    assert (code, found["token"]) == (1, "failed")
+
+    agent.set(a=[Slow(2), "ok"])
+    turn = await agent.send()
+    await until(agent.called, "a call")
+    await sidecar.kill()
+    assert await reply(lab.chat, turn) == agent.answer_from("a")
+    assert await ask(agent) == "a"
+
+    await heard(await sidecar.start())
+    await tell(sidecar, "PUT", f"/v1/sessions/{agent.session}/pin", {"model": agent.model("b")})
+    await lab.chat.comes_to(agent.model("b"), agent.session)
+    if lab.version == V3_28:
+        await sidecar.stop()  # so that the lease is returned from its data folder
+    removed = await command(lab, sidecar, "openclaw", "uninstall", "--yes")
+    assert (removed.returncode, f"Unpinned {agent.session}" in removed.stdout) == (0, True), removed
+    assert "failover-sidecar" not in lab.config_path.read_text()
+    await until(lambda: is_unpinned(agent), "the session to have its own model", 120, every=1)
