@@ -113,18 +113,28 @@ class Hub:
         return known
 
     async def run(self) -> None:
-        database = self.core.database
+        database, behind = self.core.database, False
         while True:
             for _ in range(_UPKEEP_EVERY):
                 self.core.tick(time.time())
                 await self.commit()
                 if await asyncio.to_thread(database.checkpoint):
                     database.restart_wal()
-                await asyncio.sleep(TICK)
+                if not (behind := behind and await self._prune()):
+                    await asyncio.sleep(TICK)
             database.move_back()
-            deadline = time.monotonic() + TICK
-            while prune_some(database, self._retention, time.time()) and time.monotonic() < deadline:
+            behind = await self._prune()
+
+    async def _prune(self) -> bool:
+        """True if a tick was not enough. It takes half as long as the others just did, to keep up with any load."""
+        started = pause_at = time.monotonic()
+        while prune_some(self.core.database, self._retention, time.time()):
+            if (now := time.monotonic()) - started > TICK:
+                return True
+            if now >= pause_at:
                 await self.commit()
+                pause_at = (resumed := time.monotonic()) + (resumed - now) / 2
+        return False
 
     def drain(self) -> None:
         """Ends the long polls."""
