@@ -18,9 +18,10 @@ from tests.faults.traffic import answer, loop, recovery
 BATCH = 1000
 LOOP_EVERY = 10  # batches
 ACTIVE_SESSIONS = 8000  # more than the daemon keeps in memory, so some are always being recalled
-HISTORY_MIB = 128  # so that retention is at work for most of a long run
+HISTORY_MIB = 64  # so that retention is at work for most of a long run
 SLICES = 10
 ALLOWED_GROWTH = 0.10
+ALLOWED_DISK_MB = 160  # the history, what arrives between two prunings, and the write-ahead log
 PRIMARY, FALLBACK = "steady/primary", "steady/fallback"
 
 
@@ -107,7 +108,8 @@ async def main(events):
     print(f"healthy sessions: {false_incidents} incidents, {len(soak.wrongly_acted_on)} acted on")
     print(f"loops: {soak.loops} sent, {soak.pins} pinned, {found['loop', 'broken']} broken")
     all_broken = soak.loops == soak.pins == found["loop", "broken"]
-    return growth <= ALLOWED_GROWTH and not false_incidents and not soak.wrongly_acted_on and all_broken
+    flat = growth <= ALLOWED_GROWTH and disk <= ALLOWED_DISK_MB
+    return flat and not false_incidents and not soak.wrongly_acted_on and all_broken
 
 
 if __name__ == "__main__":

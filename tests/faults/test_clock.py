@@ -1,29 +1,13 @@
 """Steps of the wall clock under a running daemon, made by libfaketime."""
 
-import subprocess
-
 import pytest
 
 from tests.faults.traffic import RULES, A, B, answer, assert_it_works, break_a_loop, loop, report, status
+from tests.support.clock import Clock
 from tests.support.daemon import eventually
-from tests.support.programs import need
 
 HOUR, DAY, YEAR = 3600, 86_400, 365 * 86_400
 LIMITED = {"status": 429, "headers": {"retry-after": "30"}}
-
-
-class Clock:
-    def __init__(self, file):
-        library = subprocess.check_output([need("faketime"), "-m", "now", "printenv", "LD_PRELOAD"], text=True).strip()
-        self._file, self._offset = file, 0
-        self.env = {"LD_PRELOAD": library, "FAKETIME_TIMESTAMP_FILE": str(file), "FAKETIME_NO_CACHE": "1"}
-        self.env["FAKETIME_DONT_FAKE_MONOTONIC"] = "1"
-        self.step(0)
-
-    def step(self, seconds):
-        self._offset += seconds
-        self._file.with_suffix(".new").write_text(f"{self._offset:+d}\n")
-        self._file.with_suffix(".new").replace(self._file)
 
 
 @pytest.fixture

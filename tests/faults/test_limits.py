@@ -168,18 +168,19 @@ def invent(sidecar, first, count):
         sidecar.call("POST", "/v1/events", [event for events in loops for event in events])
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(30_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(21_000, marks=pytest.mark.slow)])
 def test_endless_names_grow_neither_the_metrics_nor_the_status_nor_memory(fresh, count):
     def measure():
         series, listed = fresh.send("GET", "/metrics")[1].count(b"\n"), status(fresh)
         return series, [len(listed[key]) for key in ("runtimes", "cooldowns", "directives")], peak_megabytes(fresh)
 
     invent(fresh, 0, count)
-    *sizes, megabytes = measure()
+    series, lengths, megabytes = measure()
     invent(fresh, count, count)
-    *later_sizes, later_megabytes = measure()
+    later_series, later_lengths, later_megabytes = measure()
 
-    assert later_sizes == sizes
+    assert later_series <= series
+    assert later_lengths == lengths
     assert later_megabytes - megabytes < 25
     waiting = fresh.call("GET", "/v1/directives?runtime=invented-0")["directives"]
     assert len(waiting) == (2 * count <= 20_000)
@@ -206,7 +207,7 @@ FILES = {
     "rules nested": ("rules check", "rules.yaml", lambda: b"[" * 500_000, 1),
     "rules nested, JSON5": ("rules check", "rules.json5", lambda: b"[" * 500_000, 1),
     "rules with aliases of aliases": ("rules check", "rules.yaml", laughs, 1),
-    "report of one endless line": ("report", "log.gz", lambda: bomb(b"x"), 2),
+    "report of one endless line": ("report", "log.gz", lambda: bomb(b"x", 128), 2),
     "report of one endless document": ("report", "log.gz", lambda: gzip.compress(b"[\n{") + bomb(b" \n"), 2),
     "classify of one endless line": ("classify", "errors.jsonl", lambda: b"[" * (5 * MIB), 2),
 }

@@ -1,7 +1,9 @@
 """Schemathesis against a running daemon and its own OpenAPI document. It needs the `fuzz` extra."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,7 @@ CONFIG = """
 
 [[operations]]
 include-path = "/v1/turns/{turn}/outcome"
-parameters = { "path.turn" = "known" }
+parameters = { "path.turn" = "TURN" }
 
 # A request can fit the schema and still name no known turn, or a pin of more than a year.
 [checks.positive_data_acceptance]
@@ -26,13 +28,14 @@ def test_the_api_keeps_to_its_document(serve, tmp_path):
     pytest.importorskip("schemathesis")
     sidecar = serve(RULES)
     assert_it_works(sidecar)
-    sidecar.call("POST", "/v1/turns", {"session": "s", "turn": "known"})
-    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    turn = sidecar.call("POST", "/v1/turns", {"session": "s"})["turn"]
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.replace("TURN", turn))
     flags = ["--checks=all", "--max-examples=25", "--seed=1", "--suppress-health-check=all", "--no-color"]
 
     done = subprocess.run(
         [sys.executable, "-m", "schemathesis.cli", "run", f"{sidecar.url}/openapi.json", *flags],
         cwd=tmp_path,
+        env=os.environ | {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("hooks.py"))},
         capture_output=True,
         text=True,
     )
