@@ -1,5 +1,7 @@
 """The `sidecar` command. Each subcommand is a module here, and imports what is heavy inside its function."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -43,6 +45,8 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from sidecar.model.base import InputError, printable
 
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # not every terminal has every sign
         try:
             return super().invoke(ctx)
         except InputError as error:

@@ -1,10 +1,11 @@
 """Writing a command's result."""
 
-import io
 import os
 import sys
 
 import click
+
+from sidecar.cli import UserError
 
 json_option = click.option(
     "--format", "form", type=click.Choice(["text", "json"]), default="text", help="For people (default) or scripts."
@@ -13,12 +14,13 @@ json_option = click.option(
 
 def emit(result: str | bytes) -> None:
     """A reader that has left, as `head` does, is no error and does not change the exit code."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every terminal has every sign
     try:
         click.echo(result, nl=result[-1:] not in ("\n", b"\n"), color=True)
     except BrokenPipeError:
         discard_output()
+    except OSError as error:
+        discard_output()
+        raise UserError(f"cannot write the result: {error.strerror}") from None
 
 
 def discard_output() -> None:

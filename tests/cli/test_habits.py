@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +76,11 @@ def test_a_terminal_without_the_signs_still_gets_the_report(events):
     env = os.environ | {"PYTHONIOENCODING": "latin-1"}
 
     assert "failed × 14" in subprocess.check_output([*SIDECAR, "report", events, "--all"], env=env, encoding="latin-1")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_named(events):
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run([*SIDECAR, "report", events], stdout=full, stderr=subprocess.PIPE, text=True)
+
+    assert (done.returncode, done.stderr) == (2, "Error: cannot write the result: No space left on device\n")

@@ -25,6 +25,13 @@ def test_the_demo_shows_the_loop_the_pin_the_answer_and_the_report(home, tmp_pat
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_demo_ends_well_on_a_terminal_that_has_only_ascii(home):
+    done = run_cli("demo", env=home | {"PYTHONIOENCODING": "ascii"})
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "1 failover loop" in done.stdout
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_keep_leaves_the_daemon_up_until_it_is_ended(home, tmp_path, ending):
     command = [*SIDECAR, "demo", "--keep"]
