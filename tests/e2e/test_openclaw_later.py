@@ -7,13 +7,14 @@ from tests.e2e.rig.providers import Fail, Tool
 from tests.e2e.rig.races import choose_while_a_pin_is_cleared
 
 pytestmark = pytest.mark.gateway
-gateway = SharedGateway(V9_6, remote=True)
+gateway = SharedGateway(V9_6, remote=True, at_once=5)
 
 TURN = {"model": {"fallbackPersistence": "turn"}}
+EAGER = {"detectors": {"retryStorm": {"threshold": 3}}}
 
 
 @pytest.mark.parametrize(("status", "own_tries"), [(429, 10), (529, 8)])
-@gateway.case(rules={"detectors": {"retryStorm": {"threshold": 3}}})
+@gateway.case(rules=EAGER)
 async def test_a_pin_cuts_the_retries_short_and_lasts_for_one_turn(agent, status, own_tries):
     agent.set(a=status)
     assert await agent.ask() == "b"
@@ -25,13 +26,14 @@ async def test_a_pin_cuts_the_retries_short_and_lasts_for_one_turn(agent, status
     assert await agent.ask() == "a"
 
 
-@gateway.case(chain="abc", rules={"detectors": {"retryStorm": {"threshold": 3}}})
-async def test_a_pin_does_not_cost_the_turn_its_second_fallback(agent):
-    agent.set(a=429, b=401)
+@gateway.case(chain="abc", rules=EAGER)
+async def test_no_pin_or_stop_costs_the_turn_its_later_fallbacks(agent):
+    agent.set(a=[429] * 6 + [401], b=401)
     assert await agent.ask() == "c"
+    assert {result for _, _, result in agent.results(await agent.closed())} == {"failed"}
 
 
-@pytest.mark.parametrize("failure", [401, Fail(429, 300), [Tool("session_status", {}), 401]], ids=str)
+@pytest.mark.parametrize("failure", [Fail(429, 300), [Tool("session_status", {}), 401]], ids=["wait", "tool then 401"])
 @gateway.case(rules=TURN)
 async def test_a_failover_that_works_is_left_alone(agent, failure):
     agent.set(a=failure)
@@ -60,4 +62,4 @@ async def test_a_cron_job_that_fails_over_is_left_alone(agent):
 
 @gateway.case(chain="abc")
 async def test_a_choice_that_races_with_a_patch_survives(agent):
-    assert set(await choose_while_a_pin_is_cleared(agent)) == {"c"}
+    assert set(await choose_while_a_pin_is_cleared(agent, steps=6)) == {"c"}

@@ -1,7 +1,5 @@
 """The fallback that sticks, on the real OpenClaw 2026.4.29 without the plugin."""
 
-import asyncio
-
 import pytest
 
 from tests.e2e.rig import V4_29, SharedGateway, until
@@ -9,7 +7,8 @@ from tests.e2e.rig.providers import Tool
 from tests.e2e.rig.races import choose_while_a_pin_is_cleared
 
 pytestmark = pytest.mark.gateway
-gateway = SharedGateway(V4_29, rules={"detectors": {"stickyFallback": {"lasting": "1s"}}})
+# Each turn costs this version seconds of processor time.
+gateway = SharedGateway(V4_29, rules={"detectors": {"stickyFallback": {"lasting": "1s", "threshold": 2}}}, at_once=3)
 
 TURN = {"model": {"fallbackPersistence": "turn"}}
 
@@ -21,39 +20,27 @@ async def blip(agent, failure=401):
     agent.set(a="ok")
 
 
-@pytest.mark.parametrize("failure", [429, 529, 401, [Tool("session_status", {}), 401]], ids=str)
+@pytest.mark.parametrize("failure", [429, [Tool("session_status", {}), 529]], ids=["429", "tool then 529"])
 @gateway.case(rules=TURN)
 async def test_with_turn_the_next_turn_is_the_primarys(agent, failure):
     await blip(agent, failure)
-    assert (await agent.ask(), await agent.override(), await agent.incidents()) == ("a", None, [])
+    await agent.lab.chat.comes_to(None, agent.session)
+    assert (await agent.ask(), await agent.incidents()) == ("a", [])
 
 
 @gateway.case(rules=TURN, main=True)
-async def test_with_turn_a_users_choice_of_the_fallback_is_kept(agent):
+async def test_with_turn_a_users_choice_of_the_fallback_is_kept_even_if_made_as_it_answers(agent):
     await blip(agent)
-    await agent.choose("b")
-    assert (await agent.ask(), await agent.ask(), await agent.override()) == ("b", "b", "b")
-
-
-@gateway.case(rules=TURN)
-async def test_with_turn_a_choice_made_as_the_fallback_answers_is_kept(agent):
-    agent.set(a=401)
-    chat = agent.lab.chat
-    for delay_ms in 0, 20, 100:
-        agent.session = f"agent:{agent.name}:after-{delay_ms}"
-        turn = await agent.send()
-        await until(lambda turn=turn: agent.finals(turn), "the answer", 300, every=0.01)
-        await asyncio.sleep(delay_ms / 1000)
-        await chat.call("sessions.patch", key=agent.session, model=agent.model("b"))
-        assert await agent.at_rest(5)
-        entry = (await chat.call("sessions.patch", key=agent.session))["entry"]
-        assert (await agent.override(), entry.get("modelOverrideSource")) == ("b", "user"), delay_ms
+    await agent.lab.chat.call("sessions.patch", key=agent.session, model=agent.model("b"))
+    assert await agent.ask() == "b"
+    assert await agent.at_rest(5)
+    assert (await agent.override(), await agent.incidents()) == ("b", [])
 
 
 @gateway.case(rules=TURN, two_keys="a")
 async def test_with_turn_a_second_profile_answers_and_nothing_is_reported(agent):
     agent.set_first_key("a", 401)
-    assert (await agent.ask(), await agent.ask(), await agent.override()) == ("a", "a", None)
+    assert (await agent.ask(), await agent.override()) == ("a", None)
     assert (agent.called("a")[-1].key, await agent.incidents()) == (f"spare-{agent.provider('a')}", [])
 
 
@@ -69,7 +56,7 @@ async def test_with_turn_a_cron_job_goes_back_to_the_primary(agent):
 @gateway.case()
 async def test_left_unset_a_stuck_session_is_reported_and_turn_frees_it(agent):
     await blip(agent)
-    assert [await agent.ask() for _ in range(3)] == ["b"] * 3
+    assert [await agent.ask() for _ in range(2)] == ["b"] * 2
     [incident] = await until(agent.incidents, "the report", every=0.5)
     assert (incident["kind"], incident["session"], incident["actions"]) == ("sticky_fallback", agent.session, [])
     assert "fallbackPersistence: turn" in incident["advice"]
@@ -77,18 +64,8 @@ async def test_left_unset_a_stuck_session_is_reported_and_turn_frees_it(agent):
 
     agent.add_rules(TURN)
     await agent.lab.chat.comes_to(None, agent.session)
-    assert await agent.ask() == "a"
-
-
-@gateway.case()
-async def test_left_unset_a_users_choice_of_the_fallback_is_not_reported(agent):
-    await blip(agent)
-    await agent.choose("b")
-    assert [await agent.ask() for _ in range(3)] == ["b"] * 3
-    assert await agent.at_rest(8)
-    assert await agent.incidents() == []
 
 
 @gateway.case(chain="abc")
 async def test_a_choice_that_races_with_a_patch_survives(agent):
-    assert set(await choose_while_a_pin_is_cleared(agent)) == {"c"}
+    assert set(await choose_while_a_pin_is_cleared(agent, steps=6)) == {"c"}

@@ -83,7 +83,7 @@ class Chat:
         async def arrived():
             return await self.override(session) == model
 
-        await until(arrived, f"the override of {session} to be {model}")
+        await until(arrived, f"the override of {session} to be {model}", every=1)
 
     def _note(self, name, payload):
         self.events.append((time.time(), name, payload))

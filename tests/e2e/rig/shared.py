@@ -26,7 +26,8 @@ class Case:
 class SharedGateway:
     """The first of its tests that pytest calls runs all that are selected. Each then reports its own outcome."""
 
-    def __init__(self, version, rules=None, remote=False, prepare=None):
+    def __init__(self, version, rules=None, remote=False, prepare=None, at_once=32):
+        self._at_once = at_once
         self._prepare = prepare  # awaited with the lab and its sidecar, before either starts
         self._version, self._rules, self._remote = version, rules or {}, remote
         self._cases = {}
@@ -57,10 +58,12 @@ class SharedGateway:
         (folder / "agents.json").write_text(json.dumps(dict(enumerate(item.name for item in items)), indent=2))
         cases = [self._cases[item.function] for item in items]
         async with self.running(cases, folder) as agents:
-            runs = {}
+            runs, room = {}, asyncio.Semaphore(self._at_once)
             for agent, case, item in sorted(zip(agents, cases, items, strict=True), key=lambda one: not one[1].cooling):
                 parameters = item.callspec.params if hasattr(item, "callspec") else {}
+                await room.acquire()
                 run = runs[item] = asyncio.create_task(case.body(agent, **parameters))
+                run.add_done_callback(lambda _: room.release())
                 if case.cooling:  # a spin takes all of the gateway's time, so they come first and one by one
                     await until(lambda agent=agent, run=run: agent.called() or run.done(), "a spin to end", 600)
             return dict(zip(runs, await asyncio.gather(*runs.values(), return_exceptions=True), strict=True))
