@@ -59,9 +59,10 @@ class Ledger:
     def end_future_incidents(self, key: SessionKey, horizon: float, breaker: Breaker | None) -> None:
         for incident in self._archive.incidents_since(key, inf):
             if incident.last_seen.timestamp() > horizon:
-                incident.state, incident.ending, incident.ended_at = "ended", "silence", incident.last_seen
+                incident.ending, incident.ended_at = "silence", incident.last_seen
                 if breaker:
                     breaker.close(incident, self.now)
+                incident.state = "ended"  # by the clock, whatever was done about it
                 self.save(incident)
 
     def _withdraw(self, incident: Incident, breaker: Breaker | None) -> bool:
