@@ -1,17 +1,23 @@
 """How long turns take in an outage of the primary, with the plugin and with no sidecar at all, on a real gateway.
 
-python -m tests.bench.plugin [VERSION]... [--status 429] [--limit 30] [--only plugin|alone]
+python -m tests.bench.plugin [VERSION]... [--status 429] [--limit 30] [--only plugin|alone|hooks]
+
+`hooks` needs no gateway: it is the time that a hook takes with the daemon up, frozen and dead.
 """
 
 import argparse
 import asyncio
 import contextlib
+import signal
 import statistics
 import tempfile
 import time
+from pathlib import Path
 
 from tests.e2e.plugged import heard, plug_in, reply
 from tests.e2e.rig import V3_28, V4_29, V9_6, Lab
+from tests.support.daemon import Sidecar
+from tests.support.plugin import candidate, drive
 
 PAUSE = 5  # between turns, while waiting for the primary to be used again
 RECOVERY_LIMIT = 150
@@ -65,14 +71,36 @@ async def run(version, way, status, limit):
             await measure(lab, status, limit)
 
 
+async def time_hooks():
+    async def show_waits(state, processes, turns):
+        steps = [candidate(f"{state}-{number}") for number in range(turns)]
+        waits = [ms for _ in range(processes) for ms in (await drive({"url": sidecar.url}, *steps))["ms"]]
+        print(
+            f"  daemon {state:7} median {statistics.median(waits):5.1f} ms, most {max(waits):5.1f} ms of {len(waits)}"
+        )
+
+    print("The wait before a candidate")
+    with tempfile.TemporaryDirectory() as folder:
+        sidecar = Sidecar(Path(folder)).start()
+        try:
+            await show_waits("up", 1, 200)
+            sidecar.process.send_signal(signal.SIGSTOP)
+            await show_waits("frozen", 10, 1)  # after one late answer, a plugin does not ask for a while
+        finally:
+            sidecar.kill()
+        await show_waits("dead", 1, 200)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("versions", nargs="*", default=[V9_6], help=f"{V3_28}, {V4_29} or {V9_6} (the default)")
     parser.add_argument("--status", type=int, default=429)
     parser.add_argument("--limit", type=float, default=30, help="seconds after which a turn counts as unanswered")
-    parser.add_argument("--only", choices=["plugin", "alone"])
+    parser.add_argument("--only", choices=["plugin", "alone", "hooks"])
     options = parser.parse_args()
-    for version in options.versions:
+    if options.only in (None, "hooks"):
+        asyncio.run(time_hooks())
+    for version in [] if options.only == "hooks" else options.versions:
         for way in [options.only] if options.only else ["plugin", "alone"]:
             asyncio.run(run(version, way, options.status, options.limit))
 

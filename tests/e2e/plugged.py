@@ -8,7 +8,7 @@ from dataclasses import replace
 import aiohttp
 
 from sidecar.openclaw.setup.change import entry_of
-from tests.e2e.rig import V9_6, SharedGateway, until
+from tests.e2e.rig import V3_28, SharedGateway, until
 from tests.support.daemon import run_cli
 
 NOTICE = "\u21aa"  # begins the gateway's own word of a fallback
@@ -17,7 +17,7 @@ NOTICE = "\u21aa"  # begins the gateway's own word of a fallback
 class PluggedGateway(SharedGateway):
     """The cases in `last` have the gateway and the sidecar to themselves, once the others are through.
 
-    Each agent costs 2026.9.6 much time, so there the cases with one chain share an agent and its rules, one by one.
+    Later gateways spend much time on each agent, so there the cases with one chain take turns at one, and its rules.
     """
 
     def __init__(self, version):
@@ -27,7 +27,7 @@ class PluggedGateway(SharedGateway):
     async def _run(self, items, folder):
         cases, lanes, outcomes = {item: self._cases[item.function] for item in items}, {}, {}
         for item, case in cases.items():
-            lanes.setdefault(case.chain if self._version == V9_6 else item, []).append(item)
+            lanes.setdefault(item if self._version == V3_28 else (case.chain, case.two_keys), []).append(item)
         merged = [
             replace(cases[lane[0]], rules=next(filter(None, (cases[item].rules for item in lane)), None))
             for lane in lanes.values()

@@ -6,8 +6,9 @@ import http from "node:http";
 import https from "node:https";
 
 export const PIN_MS = 10_000;
-const WAIT_MS = 170;
+const WAIT_MS = 150;
 const TICK_MS = 10;
+const REQUEST_MS = 30_000; // only frees the socket: a hook has given way long before
 const PROTOCOL = 1;
 const HEARTBEAT_MS = 5_000;
 const SHY_MS = 5_000; // after a late answer, so that a hung sidecar costs a turn one wait and not one for each hook
@@ -19,7 +20,7 @@ export class Daemon {
     this.url = new URL(`${url.replace(/\/+$/, "")}/v1/openclaw/plugin`);
     this.transport = this.url.protocol === "https:" ? https : http;
     // An agent of its own keeps the gateway's proxy settings out of the way.
-    this.agent = new this.transport.Agent({ keepAlive: true, timeout: 3 * PIN_MS, maxSockets: 64 });
+    this.agent = new this.transport.Agent({ keepAlive: true, timeout: REQUEST_MS, maxSockets: 64 });
     Object.assign(this, { tokenFile, waitMs, gateway, onOrder, warn });
     this.boot = randomUUID();
     this.notes = [];
@@ -101,7 +102,7 @@ export class Daemon {
     return new Promise((resolve, reject) => {
       const headers = { "Content-Type": "application/json" };
       if (this.tokenFile) headers.Authorization = `Bearer ${fs.readFileSync(this.tokenFile, "utf8").trim()}`;
-      const options = { method: "POST", headers, agent: this.agent, signal: AbortSignal.timeout(PIN_MS) };
+      const options = { method: "POST", headers, agent: this.agent, signal: AbortSignal.timeout(REQUEST_MS) };
       const request = this.transport.request(this.url, options, (response) => {
         let text = "";
         response.setEncoding("utf8").on("error", reject);

@@ -28,7 +28,7 @@ from sidecar.openclaw.versions import Traits
 
 log = logging.getLogger(__name__)
 
-_ASK_FOR_JOB = 0.12  # of the plugin's 170 ms
+_ASK_FOR_JOB = 0.1  # of the plugin's 150 ms
 
 
 class Pilot:
