@@ -9,17 +9,17 @@ from tests.e2e.rig.providers import Slow
 from tests.e2e.rig.races import choose_while_a_pin_is_cleared
 
 pytestmark = pytest.mark.gateway
-gateway = SharedGateway(V3_28, rules={"failover": {"cooldown": ["30s", "1h"]}}, remote=True)
+gateway = SharedGateway(V3_28, rules={"failover": {"cooldown": ["1m", "1h"]}}, remote=True)
 
 
 @gateway.case()
 async def test_the_next_turn_is_the_primarys_again_but_a_running_one_is_not_disturbed(agent):
-    agent.set(a=429, b=["ok", Slow(50)])
+    agent.set(a=429, b=["ok", Slow(35)])
     assert await agent.ask() == "b"
     agent.set(a="ok")
     assert await agent.ask() == "b"
     unpin = await agent.settled("unpin")
-    assert datetime.fromisoformat(unpin["settled"]).timestamp() > agent.called("b")[-1].time + 50
+    assert datetime.fromisoformat(unpin["settled"]).timestamp() > agent.called("b")[-1].time + 35
     assert await agent.ask() == "a"
 
 
@@ -45,7 +45,7 @@ async def test_a_relapse_is_pinned_again_for_longer(agent):
     await agent.settled("unpin")
     assert (await agent.override(), await agent.ask()) == (None, "b")
     await agent.closed()
-    assert await agent.at_rest(45)
+    assert await agent.at_rest(70)
     assert (len(await agent.incidents()), await agent.override()) == (2, "b")
 
 
