@@ -39,8 +39,8 @@ class Installation:
     def port(self) -> int:
         written = self.env.get("OPENCLAW_GATEWAY_PORT", "").strip().rpartition(":")[2]
         for port in written, str(section(self.config, "gateway").get("port")):
-            if re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 65536:
-                return int(port)
+            if re.fullmatch(r"[0-9]{1,5}(\.0)?", port) and 0 < float(port) < 65536:
+                return int(float(port))
         return DEFAULT_PORT
 
     @property

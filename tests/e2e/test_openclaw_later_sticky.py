@@ -47,7 +47,7 @@ async def test_with_turn_a_second_profile_answers_and_nothing_is_reported(agent)
 @gateway.case(rules=TURN)
 async def test_with_turn_a_cron_job_goes_back_to_the_primary(agent):
     job = await agent.add_job()
-    agent.set(a=401)
+    agent.set(a=529)
     assert await agent.run_job(job) == "b"
     agent.set(a="ok")
     assert (await agent.run_job(job), await agent.incidents()) == ("a", [])

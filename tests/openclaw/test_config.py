@@ -47,6 +47,10 @@ def test_the_variables_of_openclaw_move_the_config_and_port(state, tmp_path):
     assert config.find(other, {}).config_path == other
 
 
+def test_a_port_is_a_number_as_javascript_reads_it(state):
+    assert find(state, "{gateway: {port: 18790.0}}").port == 18790
+
+
 def test_no_config_says_where_it_looked(tmp_path):
     with pytest.raises(config.NoConfigError, match=r"\.openclaw-work/openclaw.json"):
         config.find(env={"HOME": str(tmp_path), "OPENCLAW_PROFILE": "work"})
