@@ -56,6 +56,7 @@ class Database:
         self.error: str | None = None  # why writes go to memory
         self._uncommitted: list[tuple[str, Sequence[Any]]] = []
         self._damaged = False
+        self._carried_all = False  # memory began with all that the disk held of the state
         if path is None:
             self.connection = _blank("")
             return
@@ -64,7 +65,7 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             self.connection = _blank(":memory:")
             with suppress(sqlite3.Error), closing(open_for_reading(path)) as disk:
-                _carry_over(disk, self.connection)
+                self._carried_all = _carry_over(disk, self.connection)
             self._note_failure(error)
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -121,6 +122,9 @@ class Database:
         disk = None
         try:
             disk = self._open(self.path)
+            if not self._carried_all and disk.execute("SELECT 1 FROM state").fetchone():
+                self.error = f"{self.path} could not be read and is left as it is: restart the sidecar to use it again"
+                raise InputError(self.error)
             disk.execute("BEGIN")
             disk.execute("DELETE FROM state")
             disk.execute("UPDATE turns SET running = 0 WHERE running")
@@ -158,10 +162,10 @@ class Database:
     def _move_to_memory(self, error: sqlite3.DatabaseError) -> None:
         if self.error or self.path is None or isinstance(error, sqlite3.ProgrammingError | sqlite3.IntegrityError):
             raise error
-        disk, self.connection = self.connection, _blank(":memory:")
+        disk, self.connection, self._carried_all = self.connection, _blank(":memory:"), False
         with suppress(sqlite3.Error), closing(disk):
             disk.rollback()
-            _carry_over(disk, self.connection)
+            self._carried_all = _carry_over(disk, self.connection)
         self.connection.execute("BEGIN")
         for sql, parameters in self._uncommitted:
             self.connection.execute(sql, parameters)
@@ -207,7 +211,9 @@ def _blank(name: str) -> sqlite3.Connection:
     return connection
 
 
-def _carry_over(disk: sqlite3.Connection, memory: sqlite3.Connection) -> None:
+def _carry_over(disk: sqlite3.Connection, memory: sqlite3.Connection) -> bool:
+    """False if some of it could not be read."""
+    whole = True
     for table, which in (
         ("state", ""),
         ("turns", "WHERE running"),
@@ -215,8 +221,11 @@ def _carry_over(disk: sqlite3.Connection, memory: sqlite3.Connection) -> None:
         ("incidents", f"ORDER BY ended DESC LIMIT {INCIDENTS_CARRIED}"),
         ("snapshots", "WHERE (runtime, session) IN (SELECT runtime, session FROM incidents WHERE ended = 9e999)"),
     ):
-        with suppress(sqlite3.DatabaseError):
+        try:
             _copy(disk, memory, table, which)
+        except sqlite3.DatabaseError:
+            whole = False
+    return whole
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: str, which: str = "") -> None:

@@ -42,6 +42,20 @@ def test_with_a_full_disk_the_breaker_goes_on_and_nothing_is_lost_when_it_has_ro
     assert (world.lease.model, stored_events(path)) == (B, 206)
 
 
+def test_a_database_that_could_not_be_read_at_the_start_is_never_written_over(path):
+    world = World(path=path).play(*pull_back())
+    world.acknowledge()
+    world.core.database.close()
+    away = path.rename(path.with_name("away"))
+    path.mkdir()  # unlike permissions, this keeps root out too
+    blind = World(path=path).play(ok(A, session="other"))
+    path.rmdir()
+    away.rename(path)
+    assert not blind.core.database.move_back()
+    assert "restart the sidecar" in blind.core.database.error
+    assert (World(path=path).lease.model, stored_events(path)) == (B, len(pull_back()) + 1)
+
+
 def test_with_a_read_only_disk_a_running_turn_goes_on(path):
     world = World(path=path)
     first = world.core.engine.start(TurnRequest("s"), world.now)

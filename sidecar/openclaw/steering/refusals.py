@@ -57,9 +57,9 @@ class Refusals:
         return f"{block.directive.message} This session takes no turns until {until:%Y-%m-%d %H:%M:%S} UTC."
 
     async def take_blocks(self) -> None:
-        for order in self._hub.core.breaker.orders.of_runtime(DEFAULT_RUNTIME, ORIGINS):
+        for order in self._hub.core.breaker.waiting(DEFAULT_RUNTIME, ORIGINS):
             directive = order.directive
-            if directive.action == "block" and directive.until and not self._hub.observing:
+            if directive.action == "block" and directive.until:
                 self._blocks.put(directive.session, Block(directive.until.timestamp(), directive))
                 self._blocks.trim(MAX_BLOCKS)
                 await self._hub.acknowledge(directive.id, True, "the plugin refuses the session's turns")
@@ -73,7 +73,8 @@ class Refusals:
             await self._hub.directives(DEFAULT_RUNTIME, origins=ORIGINS)  # marks them as handed over
             await self.take_blocks()  # before the turn's end, which would end its incident and cancel them
         block = self._blocks.rows.get(run.session)
-        for directive in [*(order.directive for order in orders), *([block.directive] if block else [])]:
+        handed_over = [order.directive for order in orders if order.handed_over]
+        for directive in [*handed_over, *([block.directive] if block else [])]:
             if directive.turn == run.id and self.claims(directive):
                 return Order(run=run.id, action="halt", directive=directive.id, message=directive.message)
         return None
