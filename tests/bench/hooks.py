@@ -1,7 +1,6 @@
 """Durable hook calls for each CPU second, beside a bare aiohttp handler that parses the same JSON and answers."""
 
 import asyncio
-import statistics
 import sys
 
 from aiohttp import web
@@ -9,9 +8,8 @@ from aiohttp import web
 from tests.bench.servers import running, serve_baseline
 
 CHAIN = ["anthropic/claude-opus-4-6", "openai-codex/gpt-5.4"]
-CALLS = 12_000
 SESSIONS = 1000
-ROUNDS = 3
+ROUNDS = 10
 
 
 async def turn(server, session):
@@ -34,20 +32,21 @@ async def load(server, play, turns, callers, sessions=SESSIONS):
     await asyncio.gather(*(caller() for _ in range(callers)))
 
 
-async def calls_per_cpu_second(server, play, callers):
-    before = server.cpu_seconds()
-    await load(server, play, CALLS // 2, callers)
-    return CALLS / (server.cpu_seconds() - before)
+async def calls_per_cpu_second(servers, play, callers):
+    """The servers take turns in short rounds, so that a drift in the machine's speed meets both."""
+    before = [server.cpu_seconds() for server in servers]
+    for _ in range(ROUNDS):
+        for server in servers:
+            await load(server, play, SESSIONS, callers)
+    calls = 2 * SESSIONS * ROUNDS
+    return [calls / (server.cpu_seconds() - start) for server, start in zip(servers, before, strict=True)]
 
 
 async def main():
     async with running() as sidecar, running(baseline="tests.bench.hooks") as bare:
         for name, play, callers in [("turns", turn, 32), ("events", watched_turn, 32), ("turns", turn, 1)]:
             await load(sidecar, play, SESSIONS, callers)
-            rounds = [
-                [await calls_per_cpu_second(server, play, callers) for server in (sidecar, bare)] for _ in range(ROUNDS)
-            ]
-            own, baseline = map(statistics.median, zip(*rounds, strict=True))
+            own, baseline = await calls_per_cpu_second((sidecar, bare), play, callers)
             print(
                 f"{name:6} {callers:2} at once {own:7,.0f} calls/CPU s   bare {baseline:7,.0f}   ratio {own / baseline:.2f}"
             )

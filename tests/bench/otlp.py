@@ -9,16 +9,18 @@ import statistics
 import sys
 import time
 from itertools import cycle
+from random import Random
 
 import aiohttp
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.bench import scale
 from tests.bench.servers import running, serve_baseline
 from tests.support.otlp import PROTOBUF, capture, chat, request
 
 BATCH = 512  # the SDKs' default
-BATCHES = 60
+BATCHES, WARM_UP, ROUND = 62, 2, 10
 HOOK_CALLS = 1500
 AGENTS = ["anthropic-healthy", "anthropic-toolwork", "langchain-toolwork", "langchain-parallel", "pydanticai-fallback"]
 LOOPS = ["anthropic-storm", "langchain-loop", "openai-loop", "pydanticai-loop"]
@@ -85,12 +87,18 @@ def prepared(workload, count):
     return [next(batches) for _ in range(count)]
 
 
-async def spans_per_cpu_second(baseline, batches):
-    async with running(baseline=baseline) as server:
-        await send(server.http, batches[:2])
-        before = server.cpu_seconds()
-        await send(server.http, batches[2:])
-        return sum(size for _, size in batches[2:]) / (server.cpu_seconds() - before)
+async def spans_per_cpu_second(batches):
+    """Of the daemon and of the baseline, which take turns so that a drift in the machine's speed meets both."""
+    async with running() as sidecar, running(baseline="tests.bench.otlp") as bare:
+        servers = (sidecar, bare)
+        for server in servers:
+            await send(server.http, batches[:WARM_UP])
+        before = [server.cpu_seconds() for server in servers]
+        for first in range(WARM_UP, len(batches), ROUND):
+            for server in servers:
+                await send(server.http, batches[first : first + ROUND])
+        spans = sum(size for _, size in batches[WARM_UP:])
+        return [spans / (server.cpu_seconds() - start) for server, start in zip(servers, before, strict=True)]
 
 
 async def hook_latencies(session, going_on):
@@ -106,19 +114,30 @@ async def hook_latencies(session, going_on):
 
 
 async def flood():
-    """The flood is sent from a thread, two requests at a time, so that the daemon always has a batch in hand."""
+    """The flood is sent from a thread, two requests at a time, so that the daemon always has a batch in hand.
+
+    Meanwhile `sidecar report` runs again and again over a history of 100,000 events.
+    """
 
     async def pour(address, batches):
         async with aiohttp.ClientSession(address, raise_for_status=True) as session:
             await asyncio.gather(send(session, batches[::2]), send(session, batches[1::2]))
 
+    async def keep_reporting(data):
+        while not pouring.done():
+            command = [sys.executable, "-m", "sidecar", "report", "--data", data]
+            await (await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.DEVNULL)).wait()
+
     batches = prepared("agents at work", 2 * BATCHES)
-    async with running() as (session, *_):
+    async with running() as sidecar:
+        session = sidecar.http
+        await scale.play(sidecar, turns=45_000, sessions=1000, dice=Random(0))
         idle = await hook_latencies(session, lambda count: count < HOOK_CALLS)
         address = (await session.get("/readyz")).url.origin()
         pouring = asyncio.create_task(asyncio.to_thread(asyncio.run, pour(address, batches)))
+        reporting = asyncio.create_task(keep_reporting(sidecar.data))
         busy = await hook_latencies(session, lambda _: not pouring.done())
-        await pouring
+        await asyncio.gather(pouring, reporting)
     for name, place in [("p50", 49), ("p99", 98)]:
         calm, flooded = (statistics.quantiles(taken, n=100)[place] for taken in (idle, busy))
         print(f"hook {name} in a flood {flooded:7.2f} ms   idle {calm:7.2f} ms   ratio {flooded / calm:.1f}")
@@ -127,7 +146,7 @@ async def flood():
 async def main():
     for workload in WORKLOADS:
         batches = prepared(workload, BATCHES)
-        own, baseline = [await spans_per_cpu_second(kind, batches) for kind in (None, "tests.bench.otlp")]
+        own, baseline = await spans_per_cpu_second(batches)
         print(f"{workload:15} {own:8,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
     await flood()
 
