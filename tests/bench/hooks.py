@@ -47,9 +47,8 @@ async def main():
         for name, play, callers in [("turns", turn, 32), ("events", watched_turn, 32), ("turns", turn, 1)]:
             await load(sidecar, play, SESSIONS, callers)
             own, baseline = await calls_per_cpu_second((sidecar, bare), play, callers)
-            print(
-                f"{name:6} {callers:2} at once {own:7,.0f} calls/CPU s   bare {baseline:7,.0f}   ratio {own / baseline:.2f}"
-            )
+            speeds = f"{own:7,.0f} calls/CPU s   bare {baseline:7,.0f}"
+            print(f"{name:6} {callers:2} at once {speeds}   ratio {own / baseline:.2f}")
 
 
 async def bare_handler(request):
