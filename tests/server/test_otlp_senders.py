@@ -21,7 +21,7 @@ EXPORT_TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 class Collecting(Handler):
-    def do_POST(self):
+    def do_POST(self):  # noqa: N802 (http.server's name)
         self.server.received.append((self.path, self.headers, self.read()))
         self.answer(200, b"")
 
