@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.rig import V9_6, SharedGateway
+from tests.e2e.rig import V9_6, SharedGateway, until
 from tests.e2e.rig.providers import Fail, Tool
 from tests.e2e.rig.races import choose_while_a_pin_is_cleared
 
@@ -33,10 +33,18 @@ async def test_no_pin_or_stop_costs_the_turn_its_later_fallbacks(agent):
     assert {result for _, _, result in agent.results(await agent.closed())} == {"failed"}
 
 
-@pytest.mark.parametrize("failure", [Fail(429, 300), [Tool("session_status", {}), 401]], ids=["wait", "tool then 401"])
 @gateway.case(rules=TURN)
-async def test_a_failover_that_works_is_left_alone(agent, failure):
-    agent.set(a=failure)
+async def test_a_turn_that_the_gateway_gives_up_after_a_tool_is_not_replayed(agent):
+    agent.set(a=[Tool("session_status", {}), 401])
+    turn = await agent.send()
+    await until(lambda: "error" in [event["state"] for event in agent.lab.chat.chat_events(turn)], "the error")
+    assert await agent.at_rest(5)
+    assert (await agent.incidents(), await agent.override(), agent.called("b")) == ([], None, [])
+
+
+@gateway.case(rules=TURN)
+async def test_a_failover_that_works_is_left_alone(agent):
+    agent.set(a=Fail(429, 300))
     assert await agent.ask() == "b"
     assert await agent.at_rest(5)
     assert (await agent.incidents(), await agent.override()) == ([], None)
