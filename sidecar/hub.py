@@ -120,13 +120,16 @@ class Hub:
                 await self.commit()
                 if await asyncio.to_thread(database.checkpoint):
                     database.restart_wal()
-                if not (behind := behind and await self._prune()):
+                if behind:
+                    behind = await self._prune()
+                if not behind:
                     await asyncio.sleep(TICK)
+            database.notice_removal()
             database.move_back()
             behind = await self._prune()
 
     async def _prune(self) -> bool:
-        """True if a tick was not enough. It takes half as long as the others just did, to keep up with any load."""
+        """True if a tick was not enough. After each pause it works half as long as the pause, so it keeps up."""
         started = pause_at = time.monotonic()
         while prune_some(self.core.database, self._retention, time.time()):
             if (now := time.monotonic()) - started > TICK:
@@ -149,8 +152,12 @@ class Hub:
         except Exception as error:  # it belongs to those who wait
             failure = error
         for done in waiting:
-            if not done.done():
-                done.set_exception(failure) if failure else done.set_result(None)
+            if done.cancelled():
+                continue
+            if failure:
+                done.set_exception(failure)
+            else:
+                done.set_result(None)
         if self._announced != self.core.breaker.orders.issued:
             self._announced = self.core.breaker.orders.issued
             self._wake_polls()

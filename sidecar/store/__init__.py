@@ -1,1 +1,1 @@
-"""History in SQLite, and route health shared between sidecars."""
+"""History and lasting state, in SQLite."""

@@ -114,6 +114,13 @@ class Database:
         with suppress(sqlite3.Error):
             self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
+    def notice_removal(self) -> None:
+        """SQLite would go on writing to a file that has been removed, and all of that would be lost unseen."""
+        with suppress(OSError):
+            if self.path and not self.error and not self.path.exists():
+                self._move_to_memory(sqlite3.OperationalError("it has been removed"))
+                self._carried_all = False  # a database that appears in its place is not ours to write over
+
     def move_back(self) -> bool:
         """Tries the disk again, taking along all that was written to memory meanwhile."""
         if self.path is None or not self.error:
@@ -186,6 +193,8 @@ def _connect(path: Path) -> sqlite3.Connection:
     try:
         for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "journal_size_limit=33554432"):
             connection.execute(f"PRAGMA {pragma}")
+        if not version_of(connection) and connection.execute("SELECT 1 FROM sqlite_master").fetchall():
+            raise sqlite3.OperationalError("it has tables but no `PRAGMA user_version`, which `.dump` leaves out")
         migrate(connection)
         _check(connection)
     except (sqlite3.Error, UnicodeDecodeError):
@@ -198,7 +207,8 @@ def _check(connection: sqlite3.Connection) -> None:
     """The small tables alone: damage in the large ones is found as they are used."""
     tables = "SELECT name, CAST(sql AS BLOB) FROM sqlite_master ORDER BY name"
     with closing(_blank(":memory:")) as sound:
-        if connection.execute(tables).fetchall() != sound.execute(tables).fetchall():
+        # More is no damage: ANALYZE, a backup tool or an operator's own index adds to the schema.
+        if not set(sound.execute(tables)) <= set(connection.execute(tables)):
             raise _DamageError("its tables are not the ones that it was made with")
     for table in ("state", "incidents"):
         if connection.execute(f"PRAGMA integrity_check({table})").fetchall() != [("ok",)]:

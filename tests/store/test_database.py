@@ -102,6 +102,59 @@ def test_damage_found_while_running_is_set_aside_and_the_leases_are_kept(path):
     assert (world.lease.model, world.kinds) == (B, ["ping_pong"])
 
 
+@pytest.mark.parametrize("sql", ["ANALYZE", "CREATE INDEX mine ON events (model)", "CREATE TABLE _backup_seq (seq)"])
+def test_what_an_operator_adds_to_the_schema_is_no_damage(path, sql):
+    world = World(path=path).play(*pull_back())
+    world.acknowledge()
+    world.core.database.close()
+    with closing(sqlite3.connect(path)) as theirs:
+        theirs.execute(sql)
+
+    assert World(path=path).lease.model == B
+    assert not list(path.parent.glob("*.damaged-*"))
+
+
+def test_a_database_restored_from_a_dump_is_told_what_it_lacks(path):
+    original = World().play(*pull_back())
+    original.acknowledge()
+    original.play(ok(B), end())
+    with closing(sqlite3.connect(path)) as restored:
+        restored.executescript("\n".join(original.core.database.connection.iterdump()))
+        world = World(path=path)
+        assert "user_version" in world.core.database.error
+        restored.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
+
+    assert world.core.database.move_back()
+    world.crash()
+    assert world.lease.model == B
+
+
+def test_a_database_that_is_removed_begins_anew_with_the_leases(path):
+    world = World(path=path).play(*pull_back())
+    world.acknowledge()
+    path.unlink()
+
+    world.core.database.notice_removal()
+    assert "has been removed" in world.core.database.error
+    assert world.core.database.move_back()
+    world.crash()
+
+    assert (world.lease.model, world.kinds) == (B, ["ping_pong"])
+
+
+def test_a_database_that_takes_the_place_of_a_removed_one_is_not_written_over(path):
+    world = World(path=path)
+    for file in path.parent.iterdir():
+        file.unlink()
+    world.core.database.notice_removal()
+    other = World(path=path).play(*pull_back())
+    other.acknowledge()
+
+    assert not world.core.database.move_back()
+    other.crash()
+    assert other.lease.model == B
+
+
 def test_a_database_of_a_newer_release_is_refused_untouched(path):
     with closing(sqlite3.connect(path)) as newer:
         newer.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS) + 1}")
