@@ -1,11 +1,27 @@
 """Options that several commands share."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 DEFAULT_LISTEN = "127.0.0.1:4319"
-PATH = click.Path(path_type=Path)
+
+
+class _Path(click.Path):
+    """No shell expands `~` in a unit's or a container's variable, and an empty path would mean this folder."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("it is empty", param, ctx)
+        try:
+            path = Path(value).expanduser()
+        except RuntimeError:  # no such user
+            path = Path(value)
+        return super().convert(path, param, ctx)
+
+
+PATH = _Path(path_type=Path)
 
 
 def default_data() -> Path:

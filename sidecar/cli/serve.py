@@ -7,6 +7,8 @@ import click
 
 from sidecar.cli.options import DEFAULT_LISTEN, PATH, data_option, duration, rules_option
 
+MIN_KEEP = 3600
+
 
 class _Header(click.types.StringParamType):
     """In a variable, one a line: a value may hold spaces, as "Bearer abc" does."""
@@ -18,7 +20,15 @@ class _Header(click.types.StringParamType):
 def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
     from sidecar.server.options import Address
 
-    return Address.parse(text) if text else None
+    return Address.parse(text or "") if text or parameter.name == "listen" else None
+
+
+def _age(context: click.Context, parameter: click.Parameter, text: str) -> float:
+    """`0s` for ever, or `6m` for months, would wipe the history."""
+    age = duration(context, parameter, text) or 0
+    if age < MIN_KEEP:
+        raise click.BadParameter(f"{text} is less than an hour. `m` is minutes; for half a year write 180d")
+    return age
 
 
 @click.command("serve", context_settings={"auto_envvar_prefix": "SIDECAR"})
@@ -71,7 +81,12 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
     "--share-group", metavar="NAME", help="Share only with the sidecars of this name, which use the same keys."
 )
 @click.option(
-    "--keep", default="30d", show_default=True, metavar="AGE", callback=duration, help="How long history is kept."
+    "--keep",
+    default="30d",
+    show_default=True,
+    metavar="AGE",
+    callback=_age,
+    help="How long history is kept: 1h or more.",
 )
 @click.option(
     "--max-size",
@@ -83,12 +98,18 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
 )
 @click.option(
     "--log-format",
-    type=click.Choice(["text", "json"]),
+    type=click.Choice(["text", "json"], case_sensitive=False),
     default="text",
     show_default=True,
     help="Of the daemon's own log, on standard error.",
 )
-@click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning"], case_sensitive=False),
+    default="info",
+    show_default=True,
+    help="The least that is logged.",
+)
 def command(log_format: str, log_level: str, **options: Any) -> None:
     """Run the daemon.
 

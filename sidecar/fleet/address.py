@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qs, urlsplit
 
@@ -44,6 +45,12 @@ class Share:
             raise InputError(
                 "--share names a user and no password. A password alone goes after a colon: redis://:pw@host"
             )
+        for name in _TLS_SETTINGS:
+            try:
+                if name in settings:
+                    Path(str(settings[name])).open("rb").close()
+            except OSError as error:
+                raise InputError(f"cannot read the {name} of --share: {error.strerror}") from None
         return cls(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", group, settings)
 
     @property

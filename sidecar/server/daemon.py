@@ -42,7 +42,7 @@ class Daemon:
         token, telemetry_token = read_token(options.token_file), read_token(options.telemetry_token_file)
         if token is None and not is_loopback(options.listen.host):
             raise InputError(f"{options.listen} is not a loopback address, so it needs a token: give --token-file")
-        if telemetry_token and telemetry_token == (token or telemetry_token):
+        if telemetry_token and token in (None, telemetry_token):
             raise InputError("--telemetry-token-file needs a --token-file with a different token")
         rules = load_rules(options.rules)
         core = Core(rules, Database(options.data / FILE_NAME), time.time(), observing=options.observe)
@@ -83,6 +83,7 @@ class Daemon:
         self.hub.core.database.close()
 
     async def _listen(self, app: web.Application, address: Address) -> Address:
+        # aiohttp waits this long twice: for a request to finish, and again once it has been cancelled.
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_REQUESTS / 2, keepalive_timeout=75)
         await runner.setup()
         self._runners.append(runner)

@@ -84,3 +84,8 @@ def test_a_wrong_group_is_refused(group):
 @pytest.mark.parametrize("url", ["redis://host:1\r\n", " valkey://host:1", "REDIS://host:1", "Valkey://host:1/"])
 def test_a_url_as_people_type_it(url):
     assert Share.parse(url, "default").settings == {"host": "host", "port": 1}
+
+
+def test_a_missing_tls_file_is_named(tmp_path):
+    with pytest.raises(InputError, match="cannot read the ssl_ca_certs"):
+        Share.parse(f"rediss://host?ssl_ca_certs={tmp_path}/ca.pem", "default")

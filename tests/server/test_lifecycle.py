@@ -1,16 +1,19 @@
 """The daemon as an operator meets it: ports, probes, signals, variables and its log."""
 
 import json
+import shutil
 import signal
 import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from click.testing import CliRunner
 
+from sidecar.cli import main
 from sidecar.cli import serve as serve_command
 from sidecar.server.daemon import Daemon
 from sidecar.server.options import Address, Options
@@ -162,3 +165,33 @@ def test_a_flag_beats_its_variable_and_lists_are_split(monkeypatch):
     )
     assert (options["keep"], [str(path) for path in options["rules"]]) == (3600, ["my rules", "more"])
     assert options["upstream_header"] == ("Authorization=Bearer abc", "X-Team=a")
+
+
+def test_variables_as_a_unit_file_holds_them(monkeypatch, tmp_path):
+    variables = {"SIDECAR_DATA": "~/data", "SIDECAR_RULES": "~/a:~no-such-user", "SIDECAR_LOG_LEVEL": "WARNING"}
+    options = parsed(monkeypatch, HOME=str(tmp_path), **variables)
+    assert (options["data"], options["log_level"]) == (tmp_path / "data", "warning")
+    assert options["rules"] == (tmp_path / "a", Path("~no-such-user"))
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("--listen=", "is not an address"),
+        ("--data=", "it is empty"),
+        ("--rules=", "it is empty"),
+        ("--keep=0s", "less than an hour"),
+        ("--keep=6m", "`m` is minutes"),
+    ],
+)
+def test_a_slip_that_would_lose_or_misplace_the_history_is_refused(monkeypatch, argument, words):
+    monkeypatch.setattr(serve_command.command, "callback", lambda **options: None)
+    result = CliRunner().invoke(main, ["serve", argument])
+    assert (result.exit_code, words in result.output) == (2, True), result.output
+
+
+def test_a_data_folder_that_is_removed_shows_in_the_status(serve):
+    sidecar = serve(RULES)
+    shutil.rmtree(sidecar.data)
+    assert str(sidecar.data) in eventually(lambda: sidecar.call("GET", "/v1/status")["storeError"])
+    assert sidecar.call("POST", "/v1/turns", {"session": "a"})["model"] == "acme/large"
