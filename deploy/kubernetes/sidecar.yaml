@@ -37,4 +37,4 @@ spec:
             - {name: tmp, mountPath: /tmp, readOnly: true}  # the gateway's log
       volumes:
         - name: sidecar-rules
-          configMap: {name: sidecar-rules}
+          configMap: {name: sidecar-rules, optional: true}  # a missing one would keep the gateway from starting
