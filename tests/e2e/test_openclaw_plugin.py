@@ -100,6 +100,22 @@ async def test_the_second_fallback_answers_when_the_first_fails_too(agent):
     assert agent.pull_backs() == 0
 
 
+@case(V3_28, chain="abc")
+async def test_a_pin_that_moves_on_in_its_own_turn_is_still_returned(agent):
+    failure = {"type": "attempt", "session": "elsewhere", "outcome": "failed"}
+    waits = {"a": "600", "b": "1"}  # the fallback's is over by the next turn, which leaves it on probation
+    events = [
+        {**failure, "model": agent.model(letter), "error": {"status": 429, "headers": {"retry-after": wait}}}
+        for letter, wait in waits.items()
+    ]
+    await tell(agent.sidecar, "POST", "/v1/events", events)
+    await asyncio.sleep(3)
+    agent.set(a=429, b=429)
+    assert (await ask(agent), agent.called("a")) == ("c", [])
+    await tell(agent.sidecar, "DELETE", f"/v1/cooldowns?subject={agent.provider('a')}")
+    await agent.lab.chat.comes_to(None, agent.session)
+
+
 @case(V3_28, V4_29)
 async def test_a_turn_that_fails_after_a_tool_is_finished_by_the_fallback(agent):
     agent.set(a=[LOOK, 429])

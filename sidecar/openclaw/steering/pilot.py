@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from operator import eq
 
 from cachetools import LRUCache
 
@@ -16,7 +15,7 @@ from sidecar.hub import Hub
 from sidecar.model.base import DEFAULT_RUNTIME, SessionKey, printable
 from sidecar.model.events import Switch
 from sidecar.model.incidents import Lease
-from sidecar.model.routes import provider_of
+from sidecar.model.routes import Override, provider_of
 from sidecar.openclaw.chains import candidates, primary_of, section
 from sidecar.openclaw.gateway import GatewayError
 from sidecar.openclaw.link import Link
@@ -145,6 +144,11 @@ class Pilot:
             away_from=() if for_one_turn else first,
             origin="gateway",
         )
+
+        def is_as_left(now: Override | None) -> bool:
+            """The run's own earlier pin may be newer than its latest question."""
+            return now == before or (now is not None and held is not None and now.model == held.model)
+
         try:
             row = await link.sessions.row(run.session)
             if row is None or not leases.has_room_for(key):
@@ -153,7 +157,7 @@ class Pilot:
                 self._hub.health.suspect(lease.away_from[0], "unknown", self._rules, lease.since)
             leases.table.put(key, lease)
             await self._hub.commit()
-            if not await link.sessions.set_model(row, new, partial(eq, before)):
+            if not await link.sessions.set_model(row, new, is_as_left):
                 leases.table.drop(key)  # the user chose a model at the same moment
                 return False
         except GatewayError as error:  # a lease for a pin that was not made is given back without a change
