@@ -95,7 +95,10 @@ class Remote:
                 raise (UnknownError if status == 404 else UserError)(printable(msgspec.json.decode(content)["detail"]))
             return msgspec.json.decode(content, type=answer)
         except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
-            raise NoDaemonError(f"what answers at {self.url} (HTTP {status}) is no sidecar of this version") from None
+            hint = ", or is its --ops-listen port, which has no API" if status == 404 else ""
+            raise NoDaemonError(
+                f"what answers at {self.url} (HTTP {status}) is no sidecar of this version{hint}"
+            ) from None
 
     def _send(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
         from contextlib import closing

@@ -40,6 +40,7 @@ def test_the_ops_port_has_probes_and_metrics_and_nothing_else(serve):
     api = sidecar.call("GET", "/openapi.json")["paths"]
     calls = [(path, method.upper()) for path in api for method in api[path] if path.startswith("/v1/")]
     assert {status_of(port, *call) for call in [*calls, ("/", "GET"), ("/v1/traces", "POST")]} == {404}
+    assert "--ops-listen" in run_cli("status", "--url", f"127.0.0.1:{port}").stderr
 
 
 async def test_it_is_ready_between_start_and_stop_and_alive_throughout(tmp_path):
