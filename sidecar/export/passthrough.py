@@ -57,8 +57,9 @@ class Passthrough:
         self._via = f"1.1 sidecar-{secrets.token_hex(8)}"
         self._queues: dict[Signal, deque[_Request]] = {signal: deque() for signal in get_args(Signal)}
         self._filled = {signal: asyncio.Event() for signal in self._queues}
-        self._empty = asyncio.Event()
+        self._empty, self._closing = asyncio.Event(), asyncio.Event()
         self._empty.set()
+        self._sending: asyncio.Task[None] | None = None
         self.queued_bytes = 0
         self.sent: Counter[Signal] = Counter()
         self.dropped: Counter[Signal] = Counter()
@@ -84,9 +85,8 @@ class Passthrough:
         self._empty.clear()
 
     async def run(self) -> None:
-        timeout = aiohttp.ClientTimeout(total=TIMEOUT)
-        async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
-            await asyncio.gather(*(self._forward(session, signal) for signal in self._queues))
+        """Only `close` ends the sending: a request that was cut off in flight would be sent twice."""
+        await asyncio.shield(self._start())
 
     def status(self) -> dict[str, object]:
         counts = {"queued": len(self), "sent": self.sent.total(), "dropped": self.dropped.total()}
@@ -94,13 +94,33 @@ class Passthrough:
 
     async def close(self, within: float = FLUSH_WITHIN) -> None:
         """Sends what is left, once `run` has been cancelled."""
-        sending = asyncio.create_task(self.run())
+        sending = self._start()
+        self._closing.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._empty.wait(), within)
         sending.cancel()
         await asyncio.wait([sending])
         if len(self):
             log.warning("OTLP requests that were not forwarded before the shutdown: %d", len(self))
+
+    def _start(self) -> asyncio.Task[None]:
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.create_task(self._forward_all())
+        return self._sending
+
+    async def _forward_all(self) -> None:
+        timeout = aiohttp.ClientTimeout(total=TIMEOUT)
+        async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
+            await asyncio.gather(*(self._forward(session, signal) for signal in self._queues))
+
+    async def _rest(self, seconds: float) -> None:
+        """A shutdown cuts one pause short, for a last try."""
+        if self._closing.is_set():
+            await asyncio.sleep(seconds)
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._closing.wait()
 
     async def _forward(self, session: aiohttp.ClientSession, signal: Signal) -> None:
         queue, pause = self._queues[signal], _FIRST_PAUSE
@@ -115,7 +135,7 @@ class Passthrough:
             failure = await self._post(session, signal, request)
             self._note(signal, failure)
             if failure and failure.retry:
-                await asyncio.sleep(min(failure.wait, RETRY_FOR) or pause * random.uniform(0.5, 1))
+                await self._rest(min(failure.wait, RETRY_FOR) or pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _LONGEST_PAUSE)
                 continue
             pause = _FIRST_PAUSE

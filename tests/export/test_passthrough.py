@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from aiohttp import web
 
@@ -57,6 +59,26 @@ async def test_a_dead_upstream_costs_bounded_memory_and_drops_are_counted(monkey
     assert (len(passthrough), passthrough.dropped) == (10, {"logs": 20})
     assert "Cannot forward OTLP logs" in caplog.text
     assert "secret" not in caplog.text
+
+
+async def test_a_request_in_flight_at_the_shutdown_is_sent_once(aiohttp_server):
+    async def receive(request):
+        received.append(await request.read())
+        arrived.set()
+        await may_answer.wait()
+        return web.Response()
+
+    received, arrived, may_answer, app = [], asyncio.Event(), asyncio.Event(), web.Application()
+    app.router.add_post("/v1/traces", receive)
+    passthrough = Passthrough(str((await aiohttp_server(app)).make_url("")))
+    running = asyncio.create_task(passthrough.run())
+    passthrough.offer("traces", b"1", {})
+    await arrived.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    may_answer.set()
+    await passthrough.close(30)
+    assert received == [b"1"]
 
 
 async def test_a_request_that_comes_back_is_not_sent_round_again(collector):
