@@ -5,7 +5,8 @@ import platform
 import subprocess
 import sys
 
-BENCHMARKS = ("hooks", "otlp", "client", "memory", "scale", "history", "log_reading", "reload", "traces", "classify")
+CORE = ("hooks", "otlp", "client", "memory", "scale")
+BENCHMARKS = (*CORE, "history", "log_reading", "reload", "traces", "classify", "fleet")
 
 
 def main(names):
