@@ -17,7 +17,7 @@ from sidecar.model.events import Switch
 from sidecar.model.incidents import Lease
 from sidecar.model.routes import Override, provider_of
 from sidecar.openclaw.chains import candidates, primary_of, section
-from sidecar.openclaw.gateway import GatewayError
+from sidecar.openclaw.gateway import GatewayError, RefusedError
 from sidecar.openclaw.link import Link
 from sidecar.openclaw.sessions import chosen_model
 from sidecar.openclaw.steering.choice import Chooser, is_skipped
@@ -161,6 +161,8 @@ class Pilot:
                 leases.table.drop(key)  # the user chose a model at the same moment
                 return False
         except GatewayError as error:  # a lease for a pin that was not made is given back without a change
+            if held and isinstance(error, RefusedError):  # the earlier pin is still in force
+                leases.table.put(key, held)
             log.warning("Could not pin %s: %s", printable(run.session), error)
             return False
         run.steered = True

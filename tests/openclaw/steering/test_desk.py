@@ -2,21 +2,27 @@
 
 import itertools
 import time
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from sidecar.core import Core
 from sidecar.hub import Hub
+from sidecar.openclaw.activity import Activity
+from sidecar.openclaw.device import Device
+from sidecar.openclaw.gateway import Address, connect
+from sidecar.openclaw.link import Link
 from sidecar.openclaw.logfeed import LogFeed
+from sidecar.openclaw.sessions import Sessions
 from sidecar.openclaw.steering.desk import Desk
 from sidecar.openclaw.steering.messages import Report
+from sidecar.openclaw.versions import traits_of
 from sidecar.store.database import Database
 from sidecar.store.history import Filter
 from sidecar.store.retention import Retention
-from tests.support.core import A, B, C, rules_with
-
-SESSION = "agent:main:main"
+from tests.support.core import A, B, C, failed, rules_with
+from tests.support.session_store import SESSION, SessionStore
 
 
 class Line:
@@ -24,8 +30,16 @@ class Line:
 
     def __init__(self, version="2026.9.6", observing=False, **rules):
         self.hub = Hub(Core(rules_with(**rules), Database(), time.time(), observing=observing), Retention(1e6, 1 << 30))
-        self.desk, self.version = Desk(self.hub, LogFeed(self.hub, self.hub.classify)), version
+        self._feed = LogFeed(self.hub, self.hub.classify)
+        self.desk, self.version = Desk(self.hub, self._feed), version
         self._numbers, self.tried = itertools.count(1), {}
+
+    def attach(self, gateway):
+        chains = {"agents": {"defaults": {"model": {"primary": A, "fallbacks": [B, C]}}}}
+        sessions, traits = Sessions(gateway, None, read_only=False), traits_of(self.version)
+        link = Link(self.hub, self._feed, Activity(self._feed), gateway, sessions, traits, None, chains)
+        self.desk.join(SimpleNamespace(link=link))
+        return link
 
     async def send(self, **parts):
         report = {"protocol": 1, "boot": "boot", "gateway": self.version, **parts}
@@ -148,3 +162,15 @@ async def test_a_block_outlasts_the_turn_that_it_halts():
     [order] = (await line.send(notes=notes)).orders
     await line.send(notes=[line.note("halted", run="run", directive=order.directive)])
     assert "takes no turns until" in (await line.send(question={"type": "turn", "session": SESSION})).refusal
+
+
+@pytest.mark.parametrize(("refused", "pinned"), [((), C), ((C,), B)])
+async def test_the_lease_names_the_sessions_model_after_a_second_pin_in_one_turn(refused, pinned):
+    line, store = Line("2026.3.28"), SessionStore(refused=refused)
+    await line.hub.ingest([failed(A, time=time.time(), wait=600), failed(B, time=time.time() - 5, wait=1)])
+    async with store.serving() as url, connect(Address(url), Device()) as gateway:
+        link = line.attach(gateway)
+        assert await line.candidate("run", None, patient=True) == B
+        await line.call("run", "429 Rate limit exceeded")
+    lease = link.lease(SESSION)
+    assert (store.model, lease.model, lease.replaced) == (pinned, pinned, None)
