@@ -162,10 +162,12 @@ def daemon_of(config: "Json", url: str | None, token_file: Path | None) -> "Runn
 
 def _url_of(config: "Json", given: str | None) -> str:
     from sidecar.openclaw.chains import section
-    from sidecar.openclaw.setup.change import entry_of
+    from sidecar.openclaw.setup.change import PLUGIN_ID, entry_of
     from sidecar.openclaw.setup.running import daemon_url
 
-    return daemon_url(given or str(section(entry_of(config), "config").get("url") or remote.own_address()))
+    if not given and (written := section(entry_of(config), "config").get("url")):
+        return daemon_url(str(written), f"plugins.entries.{PLUGIN_ID}.config.url in openclaw.json")
+    return daemon_url(given or remote.own_address())
 
 
 def _confirm(change: "Change", yes: bool) -> None:

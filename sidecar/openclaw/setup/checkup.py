@@ -172,7 +172,10 @@ class Checkup:
 
     def _check_plugin(self) -> None:
         entry = entry_of(self._config)
-        if not entry:
+        if why := obstacle(self._config):  # which `install` would refuse to change
+            say = self._fail if entry and entry.get("enabled") is not False else self._warn
+            say("plugin", why, f"change that in openclaw.json, {INSTALL}")
+        elif not entry:
             self._warn("plugin", "not installed", INSTALL)
         elif entry.get("enabled") is False:
             self._warn("plugin", "installed, and switched off", INSTALL)

@@ -14,10 +14,12 @@ from sidecar.model.base import DEFAULT_RUNTIME, InputError, SessionKey
 from sidecar.model.incidents import Lease
 from sidecar.model.routes import Override
 from sidecar.model.table import Table
+from sidecar.openclaw.chains import agent_of, chains_of, primary_of
 from sidecar.openclaw.config import Installation
 from sidecar.openclaw.gateway import GatewayError
 from sidecar.openclaw.sessions import Sessions
 from sidecar.openclaw.setup.running import NoDaemonError, RunningDaemon, visit
+from sidecar.openclaw.versions import traits_of
 from sidecar.store.database import Database
 from sidecar.store.schema import FILE_NAME
 from sidecar.store.state import StateKeeper
@@ -69,9 +71,11 @@ async def _from_data(installation: Installation, data: Path, say: Callable[[str]
         try:
             async with visit(installation.address(), data) as gateway:
                 sessions = Sessions(gateway, installation.state_dir, read_only=False)
+                chains = chains_of(installation.config, traits_of(gateway.version))
                 for key, lease in held.items():
                     if row := await sessions.row(lease.session):
-                        await sessions.set_model(row, lease.replaced, partial(_still_holds, lease))
+                        primary = primary_of(chains, agent_of(row["key"]))
+                        await sessions.set_model(row, lease.replaced, partial(_still_holds, lease, primary))
                     leases.drop(key)
                     state.save()
                     database.commit()
@@ -81,8 +85,9 @@ async def _from_data(installation: Installation, data: Path, say: Callable[[str]
         return [key.session for key in held if key in leases.rows]
 
 
-def _still_holds(lease: Lease, override: Override | None) -> bool:
-    return override is None or override.model == lease.model
+def _still_holds(lease: Lease, primary: str | None, override: Override | None) -> bool:
+    """A choice of the primary is stored as no override."""
+    return (override.model if override else primary) == lease.model
 
 
 def _is_the_gateways(runtime: str, session: str) -> bool:

@@ -20,7 +20,7 @@ class NoDaemonError(InputError):
     """Nothing answers at the daemon's URL."""
 
 
-def daemon_url(text: str) -> str:
+def daemon_url(text: str, source: str = "the sidecar's URL") -> str:
     """As people write it: `http://host:port/` or `host:port`."""
     text = text.strip()
     try:
@@ -30,7 +30,7 @@ def daemon_url(text: str) -> str:
             return str(url).rstrip("/")
     except ValueError:
         pass
-    raise InputError(f"the sidecar's URL must be like {DEFAULT_URL}, with any token in --token-file")
+    raise InputError(f"{source} must be like {DEFAULT_URL}, with any token in --token-file")
 
 
 class RunningDaemon(NamedTuple):

@@ -52,3 +52,16 @@ def test_it_asks_the_daemon_with_the_plugins_token(home, serve):
     assert "--token-file" in home.doctor()["sidecar"]["text"]
     home.run("openclaw", "install", "--yes", "--token-file", sidecar.data.parent / "token")
     assert "started without a gateway" in home.doctor()["sidecar"]["text"]
+
+
+def test_it_does_not_prescribe_an_install_that_would_be_refused(home):
+    home.write("plugins: {enabled: false}")
+    found = home.doctor()["plugin"]
+    assert (found["state"], "`plugins.enabled` is false" in found["text"]) == ("warning", True)
+    assert found["cure"].startswith("change that in openclaw.json")
+
+
+def test_a_bad_url_in_the_config_is_named_by_its_key(home):
+    home.write("plugins: {entries: {'failover-sidecar': {config: {url: 'no url'}}}}")
+    home.url = ""
+    assert "plugins.entries.failover-sidecar.config.url" in home.doctor()["sidecar"]["text"]

@@ -1,9 +1,12 @@
 """`sidecar openclaw` with no gateway at hand. The real ones are in tests/e2e."""
 
+import asyncio
+
 import pytest
 
 from sidecar.openclaw.configfile import read_config
 from sidecar.openclaw.setup.change import entry_of
+from tests.support.session_store import SESSION, SessionStore
 
 
 def entry(home):
@@ -106,3 +109,15 @@ def test_a_lease_that_cannot_be_returned_is_named_and_kept(home, serve):
     result = home.run("openclaw", "uninstall")
     assert (result.exit_code, f"Still pinned: {session}" in result.stdout) == (1, True)
     assert [pin["session"] for pin in sidecar.start().call("GET", "/v1/status")["pins"]] == [session]
+
+
+@pytest.mark.parametrize(("now", "afterwards"), [("b/small", "c/mine"), ("d/later", "d/later"), (None, None)])
+async def test_with_no_daemon_the_earlier_choice_comes_back_unless_there_is_a_later_one(home, serve, now, afterwards):
+    sidecar, store = serve(), SessionStore(now)
+    pin = sidecar.call("PUT", f"/v1/sessions/{SESSION}/pin", {"model": "b/small"})["directive"]
+    sidecar.call("POST", f"/v1/directives/{pin['id']}/ack", {"ok": True, "replaced": "c/mine"})
+    sidecar.stop()
+    home.data = sidecar.data
+    async with store.serving(home.port):
+        result = await asyncio.to_thread(home.run, "openclaw", "uninstall")
+    assert (result.exit_code, store.model) == (0, afterwards)
