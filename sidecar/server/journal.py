@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from sidecar.hub import Hub
 from sidecar.model.base import printable, to_datetime
-from sidecar.model.events import Event, Origin
+from sidecar.model.events import Event, Origin, Switch
 from sidecar.model.incidents import Incident
 from sidecar.report.status import RuntimeSeen
 
@@ -65,6 +65,8 @@ class Journal:
     def _hear(self, events: list[Event]) -> None:
         heard = self._heard
         for event in events:
+            if type(event) is Switch and event.source == "breaker":
+                continue  # the sidecar's own doing, which no runtime has sent
             source = (event.runtime, event.origin)
             if source in heard or len(heard) < MAX_RUNTIMES:
                 count, last = heard.get(source, (0, event.time))
