@@ -134,7 +134,7 @@ class Pilot:
         held, users, before = leases.table.rows.get(key), self._users_model(run), run.override
         first = (held.away_from if held and not users else ()) or (old,)
         # With fallbacks of its own, a pinned agent no longer walks back to its primary. So each turn is pinned anew.
-        for_one_turn = run.own_model or first[0] not in candidates(link.chains, run.agent, new)
+        for_one_turn = run.own_model or self._primary(run) not in candidates(link.chains, run.agent, new)
         lease = Lease(
             runtime=DEFAULT_RUNTIME,
             session=run.session,

@@ -174,3 +174,14 @@ async def test_the_lease_names_the_sessions_model_after_a_second_pin_in_one_turn
         await line.call("run", "429 Rate limit exceeded")
     lease = link.lease(SESSION)
     assert (store.model, lease.model, lease.replaced) == (pinned, pinned, None)
+
+
+async def test_an_agent_with_fallbacks_of_its_own_is_pinned_for_one_turn_even_to_its_second():
+    line = Line("2026.3.28")
+    await line.hub.ingest([failed(A, time=time.time(), wait=600), failed(B, time=time.time() - 5, wait=1)])
+    async with SessionStore().serving() as url, connect(Address(url), Device()) as gateway:
+        link = line.attach(gateway)
+        link.chains["agents"]["list"] = [{"id": "main", "model": {"fallbacks": [B, C]}}]
+        await line.candidate("run", None, patient=True)
+        await line.call("run", "429 Rate limit exceeded")
+    assert (link.lease(SESSION).model, link.lease(SESSION).away_from) == (C, ())
