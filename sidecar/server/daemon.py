@@ -107,7 +107,7 @@ async def serve(options: Options) -> None:
         try:
             await daemon.start()
             gc.freeze()
-            gc.set_threshold(10_000)  # a request's objects die by themselves; looking for cycles among them is waste
+            gc.set_threshold(3000)  # a request's objects die by themselves; looking for cycles among them is waste
             await stopping.wait()
             log.info("Stopping")
         finally:

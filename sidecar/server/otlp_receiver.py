@@ -69,9 +69,11 @@ class Receiver:
 
     async def take(self, signal: Signal, body: bytes, headers: Mapping[str, str], *, json: bool = False) -> "Export":
         """Returns once what the request told is stored. The export then knows which records were rejected."""
-        from sidecar.ingest.otlp.decode import decode
+        from sidecar.ingest.otlp.decode import decode_steps
 
-        export = decode(body, signal, json=json)
+        decoded: list[Export] = []
+        await paced(decode_steps(body, signal, json=json), decoded.append)
+        [export] = decoded
         # Half a batch would be taken for a resend when it comes again, so a sender that hangs up does not stop this.
         await asyncio.shield(self._take(signal, export))
         if self.passthrough is not None and body:

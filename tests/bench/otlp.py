@@ -4,6 +4,7 @@ The daemon and the baseline run as processes of their own and get the same reque
 """
 
 import asyncio
+import multiprocessing
 import os
 import statistics
 import sys
@@ -21,7 +22,7 @@ from tests.support.otlp import PROTOBUF, capture, chat, request
 
 BATCH = 512  # the SDKs' default
 BATCHES, WARM_UP, ROUND = 62, 2, 10
-HOOK_CALLS = 1500
+HOOK_CALLS, FLOODS = 1500, 3
 AGENTS = ["anthropic-healthy", "anthropic-toolwork", "langchain-toolwork", "langchain-parallel", "pydanticai-fallback"]
 LOOPS = ["anthropic-storm", "langchain-loop", "openai-loop", "pydanticai-loop"]
 
@@ -114,7 +115,7 @@ async def hook_latencies(session, going_on):
 
 
 async def flood():
-    """The flood is sent from a thread, two requests at a time, so that the daemon always has a batch in hand.
+    """The flood is sent from another process, two requests at a time, so that the daemon always has a batch in hand.
 
     Meanwhile `sidecar report` runs again and again over a history of 100,000 events.
     """
@@ -134,10 +135,13 @@ async def flood():
         await scale.play(sidecar, turns=45_000, sessions=1000, dice=Random(0))
         idle = await hook_latencies(session, lambda count: count < HOOK_CALLS)
         address = (await session.get("/readyz")).url.origin()
-        pouring = asyncio.create_task(asyncio.to_thread(asyncio.run, pour(address, batches)))
+        sender = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(pour(address, batches)))
+        sender.start()
+        pouring = asyncio.create_task(asyncio.to_thread(sender.join))
         reporting = asyncio.create_task(keep_reporting(sidecar.data))
         busy = await hook_latencies(session, lambda _: not pouring.done())
         await asyncio.gather(pouring, reporting)
+        assert sender.exitcode == 0
     for name, place in [("p50", 49), ("p99", 98)]:
         calm, flooded = (statistics.quantiles(taken, n=100)[place] for taken in (idle, busy))
         print(f"hook {name} in a flood {flooded:7.2f} ms   idle {calm:7.2f} ms   ratio {flooded / calm:.1f}")
@@ -148,7 +152,8 @@ async def main():
         batches = prepared(workload, BATCHES)
         own, baseline = await spans_per_cpu_second(batches)
         print(f"{workload:15} {own:8,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
-    await flood()
+    for _ in range(FLOODS):
+        await flood()
 
 
 if __name__ == "__main__":

@@ -89,14 +89,23 @@ class Export:
 
 
 def decode(body: bytes, signal: Signal, *, json: bool = False) -> Export:
-    (limits.check_json if json else limits.check_protobuf)(body)
+    [export] = filter(None, decode_steps(body, signal, json=json))
+    return export
+
+
+def decode_steps(body: bytes, signal: Signal, *, json: bool = False) -> Iterator[Export | None]:
+    """The export, with None for other work done before it, so that a caller can pause."""
+    if json:
+        limits.check_json(body)
+    else:
+        yield from limits.protobuf_check_steps(body)
     try:
         parsed = Json(body.removeprefix(codecs.BOM_UTF8) or b"{}") if json else Protobuf(body, signal)
     except (*Json.errors, *Protobuf.errors) as error:
         raise InputError(f"not an OTLP {signal} request in {'JSON' if json else 'protobuf'}: {error}") from None
     if isinstance(parsed, Json):
         limits.check_records(parsed.count(signal))
-    return Export(parsed)
+    yield Export(parsed)
 
 
 def decode_file(content: bytes) -> Export | None:

@@ -28,7 +28,7 @@ def check_json(body: bytes) -> None:
         raise TooLargeError(f"{MAX_JSON_MARKS:,} JSON values")
 
 
-def check_protobuf(body: bytes) -> None:
+def protobuf_check_steps(body: bytes) -> Iterator[None]:
     """Counts before anything is built, which the library cannot. Damage is left for it to find."""
     if len(body) <= 2 * MAX_RECORDS:
         return
@@ -38,6 +38,8 @@ def check_protobuf(body: bytes) -> None:
         depth, *bounds = unread.pop()
         for tag, start, end in _fields(body, *bounds):
             check_records(fields := fields + 1)
+            if fields % 64 == 0:
+                yield
             if tag == _HEAD and depth:
                 head_bytes += end - start
             elif (depth, tag) in ((0, _HEAD), (1, _MEMBER)):
