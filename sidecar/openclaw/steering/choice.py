@@ -1,7 +1,7 @@
 """Which model a candidate shall be, and when to give one up. No I/O.
 
 A gateway asks once for each of its candidates. The answers only change their order: each names a model that the run
-has not tried, so whatever is passed over is still tried in the end.
+has not tried, so whatever is passed over is still tried in the end, unless the gateway's own cooldown then refuses it.
 """
 
 from collections.abc import Sequence
