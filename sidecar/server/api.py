@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from sidecar.engine.refusals import EngineError
-from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH, Name, Record, SessionKey
+from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH, Name, Record, SessionKey, json_marks
 from sidecar.model.durations import DURATION_PATTERN
 from sidecar.model.routes import MODEL_PATTERN
 
@@ -166,7 +166,7 @@ async def _json_body(request: web.Request, daemon: "Daemon") -> bytes | bytearra
         raise RefusalError(400, "the body broke off, or is not in the encoding that it names") from None
     finally:
         daemon.bytes_arriving -= len(body)
-    if sum(map(body.count, b",[{")) > MAX_BODY_VALUES:
+    if json_marks(body) > MAX_BODY_VALUES:
         raise RefusalError(413, f"the body has more than {MAX_BODY_VALUES} commas and opening brackets")
     return body or b"null"
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sidecar.model.base import InputError
+from sidecar.model.base import InputError, json_marks
 
 MAX_RECORDS = 200_000  # with the groups that hold them; a Collector's batch has 8,192
 MAX_RECORD_BYTES = 4 << 20
 MAX_RESOURCE_BYTES = 8 << 20  # of all resources and scopes together
-MAX_JSON_MARKS = 2_000_000  # commas and opening brackets, which bound the number of values
+MAX_JSON_MARKS = 2_000_000
 
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 _HEAD, _MEMBER = 0x0A, 0x12  # the tags of a group's resource or scope, and of what it holds
@@ -24,7 +24,7 @@ def check_records(count: int) -> None:
 
 
 def check_json(body: bytes) -> None:
-    if len(body) > MAX_JSON_MARKS and sum(map(body.count, (b",", b"{", b"["))) > MAX_JSON_MARKS:
+    if len(body) > MAX_JSON_MARKS and json_marks(body) > MAX_JSON_MARKS:
         raise TooLargeError(f"{MAX_JSON_MARKS:,} JSON values")
 
 
