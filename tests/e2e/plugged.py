@@ -21,7 +21,7 @@ class PluggedGateway(SharedGateway):
     """
 
     def __init__(self, version):
-        super().__init__(version, prepare=plug_in_patiently)
+        super().__init__(version, prepare=plug_in_patiently, profiles=True)
         self.last = set()
 
     async def _run(self, items, folder):
@@ -92,10 +92,10 @@ async def reply(chat, turn, seconds=150):
     return (await until(replies, f"an answer in {turn.session}", seconds, every=0.02))[0]
 
 
-async def ask(agent, other=""):
+async def ask(agent, other="", seconds=150):
     """The provider that answers a new message, in the agent's session or another."""
     turn = await agent.lab.chat.send("hello", agent.session + other)
-    return agent.plain(await reply(agent.lab.chat, turn))
+    return agent.plain(await reply(agent.lab.chat, turn, seconds))
 
 
 async def ask_until(agent, letter, seconds=200):

@@ -27,32 +27,6 @@ export function overrideIn(entry) {
   return { model, source: entry.modelOverrideSource === "auto" ? "auto" : "user" };
 }
 
-// The providers for which the gateway has another credential to try.
-export function providersWithSpares(api) {
-  const { order = {}, profiles = {} } = api.config?.auth ?? {};
-  const providers = Object.values(profiles).map((profile) => profile.provider);
-  const count = (name) => order[name]?.length ?? providers.filter((other) => other === name).length;
-  return [...new Set([...Object.keys(order), ...providers])].filter((name) => count(name) > 1);
-}
-
-// 2026.3.28 skips a candidate whose profiles all cool, and tells no hook. Only names and times leave this function.
-// It goes by the store in its memory, which lacks the cooldowns that it has written to the file since.
-export async function profileCooldowns(api, run) {
-  try {
-    const { ensureAuthProfileStore } = await sdk("provider-auth");
-    const folder = api.runtime.agent.resolveAgentDir(api.config, run.agent);
-    const { profiles = {}, usageStats = {} } = ensureAuthProfileStore(folder, { allowKeychainPrompt: false });
-    const used = ([id, { provider }]) => api.config.auth?.order?.[provider]?.includes(id) ?? true;
-    return Object.entries(profiles).filter(used).map(([id, { provider }]) => {
-      const { cooldownUntil = 0, disabledUntil = 0, cooldownModel } = usageStats[id] ?? {};
-      const model = disabledUntil > Date.now() ? undefined : modelOf(provider, cooldownModel);
-      return { provider, model, until: Math.max(cooldownUntil, disabledUntil) / 1000 };
-    });
-  } catch {
-    return []; // an agent may have no profiles
-  }
-}
-
 // On 2026.3.28 a pin drops the session's profile, and a candidate that was set up with it is then cancelled.
 export async function restoreProfile(api, run, { authProfileOverride, authProfileOverrideSource }, model) {
   if (!authProfileOverride) return;
@@ -91,7 +65,7 @@ export function abortAttempt(run) {
 }
 
 // The running gateway's own copy, wherever it is installed.
-function sdk(name) {
+export async function sdk(name) {
   const file = createRequire(fs.realpathSync(process.argv[1])).resolve(`openclaw/plugin-sdk/${name}`);
   return import(pathToFileURL(file).href);
 }

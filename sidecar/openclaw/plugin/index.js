@@ -3,6 +3,7 @@
 import { createHash } from "node:crypto";
 import { Daemon, PIN_MS } from "./daemon.js";
 import * as gateway from "./gateway.js";
+import { assumedCooldowns, Profiles, providersWithSpares } from "./profiles.js";
 
 const ID = "failover-sidecar";
 const MAX_RUNS = 1000;
@@ -14,6 +15,7 @@ class Courier {
     this.api = api;
     this.runs = new Map();
     this.bySession = new Map();
+    this.profiles = new Profiles();
     const warn = (text) => api.logger.warn(`${ID}: ${text}`);
     const onOrder = this.safely("an order", (order) => this.obey(order));
     this.daemon = new Daemon(api.pluginConfig ?? {}, api.runtime.version, { onOrder, warn });
@@ -53,6 +55,8 @@ class Courier {
     const offered = gateway.modelOf(ctx.modelProviderId, ctx.modelId);
     await this.disarm(run);
     const entry = gateway.storedEntry(this.api, run);
+    // 2026.3.28 names no candidate. It skips one whose profiles all cool, and tells no hook.
+    if (!offered) await this.profiles.load();
     const question = {
       type: "model",
       run: run.id,
@@ -64,12 +68,13 @@ class Courier {
       offered,
       tried: run.tried,
       override: gateway.overrideIn(entry),
-      spares: gateway.providersWithSpares(this.api),
-      profiles: offered ? [] : await gateway.profileCooldowns(this.api, run),
+      spares: providersWithSpares(this.api),
+      profiles: this.profiles.cooldowns(this.api, run) ?? (offered ? assumedCooldowns(this.api) : []),
     };
     let answer = await this.daemon.ask(question);
     if (answer?.pinning) answer = await this.daemon.ask({ ...question, patient: true }, PIN_MS);
     if (answer?.keepProfile) await this.safely("a pin", gateway.restoreProfile)(this.api, run, entry, answer.model);
+    if (answer?.endCooldown && !(await this.endCooldown(run, answer.endCooldown))) answer = {};
     // If the sidecar is gone by now, what it passed over earlier takes the place of what has been tried for it.
     let model = /^[^/]+\/./.test(answer?.model) ? answer.model : offered;
     while (!answer && run.passedOver.has(model)) model = take(run.passedOver, model);
@@ -148,6 +153,10 @@ class Courier {
     }
   }
 
+  endCooldown(run, model) {
+    return this.safely("a cooldown", () => this.profiles.endCooldown(this.api, run, model))();
+  }
+
   halt(run) {
     if (gateway.abortAttempt(run)) this.tell(run, { type: "halted", directive: run.halt.directive });
   }
@@ -216,6 +225,7 @@ export default {
           courier.unlisten?.();
           courier.unlisten = api.runtime.events.onAgentEvent(listen);
           courier.daemon.start();
+          courier.profiles.load();
         }),
         stop: () => courier.daemon.stop(),
       });

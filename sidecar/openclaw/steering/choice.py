@@ -1,7 +1,10 @@
 """Which model a candidate shall be, and when to give one up. No I/O.
 
 A gateway asks once for each of its candidates. The answers only change their order: each names a model that the run
-has not tried, so whatever is passed over is still tried in the end, unless the gateway's own cooldown then refuses it.
+has not tried, so whatever is passed over is still tried in the end.
+
+A gateway calls a model whose auth profiles all cool only as its own candidate, and only now and then: its probe.
+Such a model takes no other's place, and is passed over only if that cooldown is ended. Route health then stands for it.
 """
 
 from collections.abc import Sequence
@@ -25,6 +28,7 @@ _MAX_MODELS = 1000
 class Choice(NamedTuple):
     model: str | None = None  # none leaves the gateway to itself
     pin: bool = False  # the session must be set to it first
+    end_cooldown: str | None = None  # the gateway's own, of this model
 
 
 class Chooser:
@@ -51,17 +55,26 @@ class Chooser:
         cooldowns = filter(None, map(self._health.cooldowns.rows.get, scopes_of(Route(model))))
         return model not in self._doubted and any(now - cooldown.until < RELAPSE for cooldown in cooldowns)
 
-    def steer(self, run: Run, question: ModelQuestion, rules: EngineRules, now: float, *, probing: bool) -> Choice:
+    def steer(
+        self, run: Run, question: ModelQuestion, rules: EngineRules, now: float, *, probing: bool, may_write: bool
+    ) -> Choice:
         """For a gateway that names its candidate, and runs another in its place for one turn."""
         offered, options = question.offered, self._options(run, rules)
         if offered is None or not options:
             return Choice()
         untried = [model for model in dict.fromkeys([offered, *options]) if model not in question.tried]
+        cooling = [model for model in untried if is_skipped(model, question.profiles, now)]
+        if offered in cooling and not may_write:
+            return Choice()
+        untried = [model for model in untried if model == offered or model not in cooling] or untried
         fit = [model for model in untried if not self.is_down(model, rules, now)]
         opens_down = not question.tried and offered not in fit
         if not fit or (opens_down and (run.just_chosen or (probing and self._claim_probe(run, rules, now)))):
             fit = untried
-        return Choice(fit[0] if fit and fit[0] != offered else None)
+        if not fit or fit[0] == offered:
+            return Choice()
+        in_the_way = (model for model in (offered, fit[0]) if may_write and model in cooling)
+        return Choice(fit[0], end_cooldown=next(in_the_way, None))
 
     def pin(
         self, run: Run, question: ModelQuestion, selected: str, walk: Sequence[str], rules: EngineRules, now: float

@@ -115,6 +115,7 @@ class Order(Record, frozen=True, kw_only=True, omit_defaults=True):
 class Answer(Record, kw_only=True, omit_defaults=True):
     model: str | None = None
     leave_for: str | None = None  # for a probe: give the model up at its first failure
+    end_cooldown: str | None = None  # the gateway's own, of this model; if that fails, the candidate runs as offered
     pinning: bool = False  # ask again, and wait for the pin
     keep_profile: bool = False  # the pin has dropped the profile that this candidate is set up with
     refusal: str | None = None

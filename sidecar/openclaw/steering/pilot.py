@@ -94,7 +94,8 @@ class Pilot:
         offered, rules = question.offered or "", self._rules
         leaves_early = traits.known and traits.retries_long and provider_of(offered) not in run.spares
         probing = leaves_early or rules.plan(run.agent).persistence == "turn"
-        answer = Answer(model=self._chooser.steer(run, question, rules, now, probing=probing).model)
+        choice = self._chooser.steer(run, question, rules, now, probing=probing, may_write=traits.known)
+        answer = Answer(model=choice.model, end_cooldown=choice.end_cooldown)
         if answer.model:
             log.debug("%s runs in place of %s in %s", *map(printable, (answer.model, offered, run.session)))
         if leaves_early and self._chooser.is_on_probation(model := answer.model or offered, now):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import subprocess
 import time
 from pathlib import Path
 
@@ -37,11 +38,21 @@ class Lab:
 
     `modes` gives the chain in order, with each provider's first mode. The providers in `cooling` begin with their
     profile in a long cooldown, which on 2026.3.28 makes the fast spin. `edit` may change the config, a dict.
-    Those in `two_keys` have a second profile, whose key is `spare-<provider>`.
+    Those in `two_keys` have a second profile, whose key is `spare-<provider>`. With `profiles` or `two_keys`, and
+    always on 2026.3.28, every provider has an auth profile, and so the gateway's own cooldowns.
     """
 
     def __init__(
-        self, folder, modes, version=install.V3_28, *, cooling=(), two_keys=(), with_telegram=False, edit=None
+        self,
+        folder,
+        modes,
+        version=install.V3_28,
+        *,
+        cooling=(),
+        two_keys=(),
+        profiles=False,
+        with_telegram=False,
+        edit=None,
     ):
         self.folder, self.version = Path(folder), version
         self.state = self.folder / "home/.openclaw"
@@ -51,14 +62,14 @@ class Lab:
         self.url, self.mock_url = f"ws://127.0.0.1:{self.port}", f"http://127.0.0.1:{self._mock_port}"
         self.chat = Chat(Address(self.url, TOKEN))
         self._cooling, self._with_telegram, self._edit = cooling, with_telegram, edit
-        self._two_keys = two_keys
+        self._two_keys, self._has_profiles = two_keys, bool(profiles or two_keys or version == install.V3_28)
         self._cleanup = contextlib.AsyncExitStack()
 
     async def __aenter__(self):
         package = await asyncio.to_thread(install.openclaw, self.version)
         self.command = [install.node(), package / "openclaw.mjs"]
         self.gateway = Process([*self.command, "gateway", "run"], self._environment(), self.folder / "gateway.log")
-        self._write_state()
+        self._write_state(package)
         async with contextlib.AsyncExitStack() as cleanup:
             lock = await asyncio.to_thread(install.wait_in_line, "gateway")
             cleanup.callback(lock.release)
@@ -114,13 +125,16 @@ class Lab:
         await asyncio.sleep(seconds)
         return (self.pull_backs(), len(self.providers.calls)) == before
 
-    def _write_state(self):
+    def _write_state(self, package):
         config = self._config()
         if self._edit:
             self._edit(config)
         self.state.mkdir(parents=True, exist_ok=True)
         self.config_path.write_text(json.dumps(config, indent=2))
-        if self.version == install.V3_28 or self._two_keys:
+        if self._has_profiles and self.version == install.V9_6:
+            script = [install.node(), Path(__file__).with_name("add-profiles.mjs")]
+            subprocess.run([*script, package, json.dumps(self._profiles())], env=self._environment(), check=True)
+        elif self._has_profiles:
             for agent in {"main", *(agent["id"] for agent in config["agents"].get("list", ()))}:
                 path = self.state / f"agents/{agent}/agent/auth-profiles.json"
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -184,6 +198,8 @@ class Lab:
             "apiKey": f"key-{name}",
             "models": [{"id": f"{name}-model", "name": name, "contextWindow": 200_000, "maxTokens": 1000}],
         }
+        if self._has_profiles and self.version == install.V9_6:
+            del provider["apiKey"]
         return provider if self.version == install.V3_28 else {**provider, "request": {"allowPrivateNetwork": True}}
 
     def _environment(self):

@@ -26,8 +26,8 @@ class Case:
 class SharedGateway:
     """The first of its tests that pytest calls runs all that are selected. Each then reports its own outcome."""
 
-    def __init__(self, version, rules=None, remote=False, prepare=None, at_once=32):
-        self._at_once = at_once
+    def __init__(self, version, rules=None, remote=False, prepare=None, at_once=32, profiles=False):
+        self._at_once, self._profiles = at_once, profiles
         self._prepare = prepare  # awaited with the lab and its sidecar, before either starts
         self._version, self._rules, self._remote = version, rules or {}, remote
         self._cases = {}
@@ -69,8 +69,8 @@ class SharedGateway:
             return dict(zip(runs, await asyncio.gather(*runs.values(), return_exceptions=True), strict=True))
 
     @contextlib.asynccontextmanager
-    async def running(self, cases, folder):
-        """An Agent for each case, once the sidecar has attached."""
+    async def running(self, cases, folder, alone=False):
+        """An Agent for each case, once the sidecar has attached. With `alone` there is none."""
         cast = {Agent(number, "main" if case.main else f"agent{number}"): case for number, case in enumerate(cases)}
 
         def providers(setting):
@@ -82,19 +82,25 @@ class SharedGateway:
             self._version,
             cooling=providers("cooling"),
             two_keys=providers("two_keys"),
+            profiles=self._profiles,
             with_telegram=self._version == V3_28,
             edit=lambda config: self._add_agents(config, cast),
         ) as lab:
-            own_rules = [{"id": agent.name, **case.rules} for agent, case in cast.items() if case.rules]
-            sidecar = lab.sidecar(rules={**self._rules, "agents": {"list": own_rules}}, remote=self._remote)
-            if self._prepare:
-                await self._prepare(lab, sidecar)
-            await sidecar.start(attached=False)
+            sidecar = None if alone else await self._start_sidecar(lab, cast)
             await lab.start_gateway()
-            await sidecar.attached()
+            if sidecar:
+                await sidecar.attached()
             for agent in cast:
                 agent.lab, agent.sidecar = lab, sidecar
             yield list(cast)
+
+    async def _start_sidecar(self, lab, cast):
+        own_rules = [{"id": agent.name, **case.rules} for agent, case in cast.items() if case.rules]
+        sidecar = lab.sidecar(rules={**self._rules, "agents": {"list": own_rules}}, remote=self._remote)
+        if self._prepare:
+            await self._prepare(lab, sidecar)
+        await sidecar.start(attached=False)
+        return sidecar
 
     def _add_agents(self, config, cast):
         defaults, entries = config["agents"]["defaults"], {"main": {"default": True}}

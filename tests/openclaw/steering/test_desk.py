@@ -9,6 +9,7 @@ import pytest
 
 from sidecar.core import Core
 from sidecar.hub import Hub
+from sidecar.model.routes import provider_of
 from sidecar.openclaw.activity import Activity
 from sidecar.openclaw.device import Device
 from sidecar.openclaw.gateway import Address, connect
@@ -92,6 +93,41 @@ async def test_what_was_passed_over_is_still_tried_in_the_end():
         ran.append(await line.candidate("next", offered))
         await line.call("next", "401 Invalid API key")
     assert ran == [B, C, A]
+
+
+def cooling(*models):
+    return {"profiles": [{"provider": provider_of(model), "until": time.time() + 30} for model in models]}
+
+
+async def test_a_model_that_the_gateway_would_refuse_afterwards_is_passed_over_only_with_its_cooldown_ended():
+    line = Line()
+    await line.outage()
+    assert (await line.candidate("plain"), line.answer.end_cooldown) == (B, None)
+    assert (await line.candidate("probed", **cooling(A)), line.answer.end_cooldown) == (B, A)
+
+
+async def test_on_an_unknown_version_the_gateways_own_probe_goes_ahead():
+    line = Line("2027.1.1")
+    await line.outage()
+    assert (await line.candidate("next", **cooling(A)), line.answer.end_cooldown) == (A, None)
+
+
+async def test_a_fallback_that_the_gateway_would_refuse_waits_for_its_own_place():
+    line = Line()
+    await line.outage()
+    ran = []
+    for offered in A, B, C:
+        ran.append(await line.candidate("next", offered, **cooling(B)))
+        await line.call("next", "429 Rate limit exceeded")
+    assert ran == [C, B, A]
+
+
+async def test_a_model_that_began_to_cool_after_it_was_passed_over_is_still_tried():
+    line = Line(chain=(A, B))
+    await line.outage()
+    assert await line.candidate("next") == B
+    await line.call("next", "401 Invalid API key")
+    assert (await line.candidate("next", B, **cooling(A, B)), line.answer.end_cooldown) == (A, A)
 
 
 async def test_one_turn_probes_when_it_is_due_and_its_success_brings_all_back():

@@ -76,6 +76,13 @@ async def test_if_the_daemon_goes_in_a_steered_turn_what_was_passed_over_is_trie
     assert [result["providerOverride"] for result in done["results"]] == ["two", "one"]
 
 
+async def test_a_model_whose_cooldown_cannot_be_ended_is_not_passed_over(listen):
+    async def answer(request):
+        return web.json_response({"model": "two/b", "endCooldown": "one/a"})
+
+    assert (await drive({"url": await listen(answer), **PATIENT}, candidate("run")))["results"] == [None]
+
+
 async def test_prompts_replies_and_tool_data_stay_in_the_gateway(listen):
     bodies = []
 

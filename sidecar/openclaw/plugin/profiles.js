@@ -1,0 +1,76 @@
+// The gateway's auth profiles and its own cooldowns of them. Only providers' names and times leave this file.
+import { modelOf, sdk } from "./gateway.js";
+
+const REFUSED_KEY = /^(auth|session_expired)/;
+const UNKNOWN_MS = 60_000;
+
+export class Profiles {
+  // It can take seconds, so it begins with the gateway.
+  load() {
+    return (this.loading ??= sdk("provider-auth").then(
+      (auth) => (this.auth = auth),
+      () => {},
+    ));
+  }
+
+  // Null if the gateway does not show them. 2026.3.28 goes by the store in its memory, which lacks the cooldowns that
+  // it has written to the file since.
+  cooldowns(api, run) {
+    try {
+      const store = this.auth.ensureAuthProfileStore(folderOf(api, run), { allowKeychainPrompt: false });
+      const used = ([id, { provider }]) => api.config.auth?.order?.[provider]?.includes(id) ?? true;
+      return Object.entries(store.profiles ?? {})
+        .filter(used)
+        .map(([id, { provider }]) => cooldownOf(provider, store.usageStats?.[id] ?? {}));
+    } catch {
+      return null;
+    }
+  }
+
+  // Says whether the gateway would now call the model. A refused key, a disabled one and a spent quota stay as they are.
+  async endCooldown(api, run, model) {
+    const isOwn = (profile) => model.startsWith(`${profile?.provider}/`);
+    const holdsBack = (profile) => profile.until * 1000 > Date.now() && (profile.model ?? model) === model;
+    const updater = ({ profiles, usageStats = {} }) => {
+      const cooling = Object.entries(usageStats).filter(
+        ([id, stats]) =>
+          isOwn(profiles[id]) && stats.cooldownUntil > Date.now() && !REFUSED_KEY.test(stats.cooldownReason),
+      );
+      for (const [, stats] of cooling) stats.cooldownUntil = Date.now() - 1;
+      return cooling.length > 0;
+    };
+    // An agent has profiles of its own, and inherits those of the main store.
+    for (const agentDir of this.auth ? [folderOf(api, run), undefined] : []) {
+      await this.auth.updateAuthProfileStoreWithLock({ agentDir, updater });
+      if (this.cooldowns(api, run)?.some((profile) => isOwn(profile) && !holdsBack(profile))) return true;
+    }
+    return false;
+  }
+}
+
+// For a gateway that does not show its cooldowns: each provider that has profiles may be in one.
+export function assumedCooldowns(api) {
+  return configured(api).map(([provider]) => ({ provider, until: (Date.now() + UNKNOWN_MS) / 1000 }));
+}
+
+// The providers for which the gateway has another credential to try.
+export function providersWithSpares(api) {
+  return configured(api).flatMap(([provider, count]) => (count > 1 ? [provider] : []));
+}
+
+function configured(api) {
+  const { order = {}, profiles = {} } = api.config?.auth ?? {};
+  const providers = Object.values(profiles).map((profile) => profile.provider);
+  const count = (name) => order[name]?.length ?? providers.filter((other) => other === name).length;
+  return [...new Set([...Object.keys(order), ...providers])].map((name) => [name, count(name)]);
+}
+
+function cooldownOf(provider, { cooldownUntil = 0, disabledUntil = 0, blockedUntil = 0, cooldownModel, blockedModel }) {
+  const only = blockedUntil > Date.now() ? blockedModel : cooldownModel;
+  const model = disabledUntil > Date.now() ? undefined : modelOf(provider, only);
+  return { provider, model, until: Math.max(cooldownUntil, disabledUntil, blockedUntil) / 1000 };
+}
+
+function folderOf(api, run) {
+  return api.runtime.agent.resolveAgentDir(api.config, run.agent);
+}
