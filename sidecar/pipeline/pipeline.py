@@ -1,11 +1,10 @@
 """Events in, incidents and directives out.
 
-Only each session's latest state is kept in memory, and only for the sessions heard from last. A late event takes its
-session back to a snapshot from before it, and the archived events are run again from there. A session that was
-dropped from memory, or lost in a crash, comes back the same way.
+Only each session's latest state is kept in memory. A late event takes its session back to a snapshot from before it,
+and the archived events are run again from there. A session that was dropped from memory, or lost in a crash, comes
+back the same way.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
@@ -22,23 +21,16 @@ from sidecar.model.base import SessionKey
 from sidecar.model.events import Attempt, Event, Switch
 from sidecar.pipeline.archive import Archive, Position, Snapshot
 from sidecar.pipeline.ledger import Ledger
+from sidecar.pipeline.watches import Watch, Watches
 
-MAX_SESSIONS_IN_MEMORY = 5000
 MAX_AWAITED_SESSIONS = 100_000  # whose silence will mean something
 MAX_REPLAY = 4096  # an event that this many of its session have overtaken is only stored
 SNAPSHOT_EVERY = 64
-CHEAP_REPLAY = 8
+CHEAP_REPLAY = 8  # a session that took more events to recall gets a snapshot, lest it is dropped again
 CLOCK_SLACK = 5.0  # what is stored as later than this after now is from before the clock was set back
 
-_START = Position(-inf, 0)
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(SessionState).decode
 _time_of = attrgetter("time")
-
-
-class _Watch(msgspec.Struct, gc=False):
-    state: SessionState
-    position: Position = _START
-    unsnapped: int = 0
 
 
 class Pipeline:
@@ -47,7 +39,7 @@ class Pipeline:
     ) -> None:
         self.rules = rules
         self._health, self._archive, self._ledger, self._breaker = health, archive, ledger, breaker
-        self._watches: OrderedDict[SessionKey, _Watch] = OrderedDict()
+        self._watches = Watches()
         self._due: dict[SessionKey, float] = dict.fromkeys(archive.sessions_with_open_incidents(), 0.0)
 
     def take(self, events: Iterable[Event], now: float) -> list[Event]:
@@ -75,7 +67,7 @@ class Pipeline:
     def clock_went_back(self, now: float) -> None:
         """What now lies in the future is left out of detection. A fault that goes on is found anew."""
         self._ledger.now = now
-        self._watches.clear()
+        self._watches = Watches()
         for key in self._archive.sessions_with_open_incidents():
             self._ledger.end_future_incidents(key, now + CLOCK_SLACK, self._breaker)
             self._due[key] = now
@@ -109,9 +101,9 @@ class Pipeline:
 
     def _run(self, key: SessionKey, placed: list[tuple[Position, Event]], now: float) -> SessionState:
         watch, since = self._watches.get(key), inf
-        earliest = placed[0][0].time if placed else inf
+        recalled, earliest = watch is None, placed[0][0].time if placed else inf
         if watch is None and placed and self._archive.begins_with(key, len(placed)):
-            watch = _Watch(SessionState())
+            watch, recalled = Watch(SessionState()), False
         elif watch is None or earliest < watch.state.clock:
             arrived = len(placed)
             watch, placed = self._rewind(key, earliest, MAX_REPLAY + arrived, now + CLOCK_SLACK)
@@ -129,17 +121,20 @@ class Pipeline:
             # With a snapshot at every beginning and end, a mere recall never judges a past incident anew.
             if self._ledger.reconcile(key, findings, since, now + CLOCK_SLACK, self._breaker):
                 self._snapshot(key, watch, now)
-        self._keep(key, watch, session.due(), now)
+        if recalled and watch.unsnapped >= CHEAP_REPLAY:
+            self._snapshot(key, watch, now)
+        self._watches.put(key, watch)
+        self._await(key, session.due())
         return watch.state
 
     def _rewind(
         self, key: SessionKey, time: float, limit: int | None, horizon: float
-    ) -> tuple[_Watch, list[tuple[Position, Event]]]:
+    ) -> tuple[Watch, list[tuple[Position, Event]]]:
         snapshot = self._archive.snapshot_before(key, min(time, horizon))
-        watch = _Watch(SessionState())
+        watch = Watch(SessionState())
         if snapshot:
             with suppress(msgspec.DecodeError, ValueError, TypeError):  # the events make up for a damaged one
-                watch = _Watch(_decode(snapshot.state), snapshot.position)
+                watch = Watch(_decode(snapshot.state), snapshot.position)
         placed = self._archive.events_after(key, watch.position, horizon, limit and limit + 1)
         if limit and len(placed) > limit:
             watch, placed = self._rewind(key, inf, None, horizon)
@@ -148,17 +143,11 @@ class Pipeline:
             self._archive.drop_snapshots_after(key, time)
         return watch, placed
 
-    def _snapshot(self, key: SessionKey, watch: _Watch, now: float) -> None:
+    def _snapshot(self, key: SessionKey, watch: Watch, now: float) -> None:
         self._archive.save_snapshot(key, Snapshot(watch.state.clock, watch.position, _encode(watch.state)), now)
         watch.unsnapped = 0
 
-    def _keep(self, key: SessionKey, watch: _Watch, due: float | None, now: float) -> None:
-        self._watches[key] = watch
-        self._watches.move_to_end(key)
-        if len(self._watches) > MAX_SESSIONS_IN_MEMORY:
-            oldest, dropped = self._watches.popitem(last=False)
-            if dropped.unsnapped >= CHEAP_REPLAY:
-                self._snapshot(oldest, dropped, now)
+    def _await(self, key: SessionKey, due: float | None) -> None:
         self._due.pop(key, None)
         if due is not None:
             self._due[key] = due

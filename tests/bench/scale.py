@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+from collections import Counter
+from contextlib import AsyncExitStack
 
 from tests.bench.hooks import CHAIN
 from tests.bench.servers import running
@@ -9,7 +11,7 @@ from tests.bench.servers import running
 PRIMARY, FALLBACK = CHAIN
 SESSIONS = (1000, 10_000, 100_000)
 TURNS_OF_SESSION = 4
-MEASURED_TURNS = 16_000
+MEASURED_TURNS, ROUNDS = 16_000, 8
 TURNS_IN_A_BATCH = 50
 
 FAILED = {"type": "attempt", "model": PRIMARY, "outcome": "failed", "errorClass": "overloaded"}
@@ -36,17 +38,20 @@ async def play(server, turns, sessions, dice):
 
 
 async def main():
-    earlier = None
-    for sessions in SESSIONS:
-        dice = random.Random(0)
-        async with running() as sidecar:
-            stored = await play(sidecar, sessions * TURNS_OF_SESSION, sessions, dice)
-            before = sidecar.cpu_seconds()
-            events = await play(sidecar, MEASURED_TURNS, sessions, dice)
-            cost = (sidecar.cpu_seconds() - before) / events * 1e6
-        growth = f"   {cost / earlier:.2f} times the row above" if earlier else ""
-        print(f"{sessions:7,} sessions {stored:9,} stored events {cost:5.0f} µs of CPU an event{growth}")
-        earlier = cost
+    """The daemons take turns in short rounds, so that a drift in the machine's speed meets them all."""
+    dice = random.Random(0)
+    async with AsyncExitStack() as stack:
+        daemons = {sessions: await stack.enter_async_context(running()) for sessions in SESSIONS}
+        stored = {size: await play(daemon, size * TURNS_OF_SESSION, size, dice) for size, daemon in daemons.items()}
+        before = {size: daemon.cpu_seconds() for size, daemon in daemons.items()}
+        events = Counter()
+        for _ in range(ROUNDS):
+            for size, daemon in daemons.items():
+                events[size] += await play(daemon, MEASURED_TURNS // ROUNDS, size, dice)
+        costs = {size: (daemon.cpu_seconds() - before[size]) / events[size] * 1e6 for size, daemon in daemons.items()}
+    for size, cost in costs.items():
+        growth = f"   {cost / costs[size // 10]:.2f} times the row above" if size // 10 in costs else ""
+        print(f"{size:7,} sessions {stored[size]:9,} stored events {cost:5.0f} µs of CPU an event{growth}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sidecar.core import examine
 from sidecar.model.base import SessionKey
-from sidecar.pipeline import pipeline
+from sidecar.pipeline import watches
 from sidecar.store.history import Filter
 from tests.support.core import (
     EPOCH,
@@ -95,11 +95,13 @@ def test_late_twice_and_shuffled_is_the_same(seed):
     assert told(world.incidents) == told(from_a_file(events))
 
 
+@pytest.mark.parametrize("packed_bytes", [0, 1 << 20])
 @pytest.mark.parametrize("seed", SEEDS[:20])
-def test_crashes_and_a_tiny_memory_change_nothing(seed, tmp_path, monkeypatch):
+def test_crashes_and_a_tiny_memory_change_nothing(seed, packed_bytes, tmp_path, monkeypatch):
     events, random, world = traffic(seed), Random(seed), World(path=tmp_path / "sidecar.db", observing=True)
     expected = told(from_a_file(events))
-    monkeypatch.setattr(pipeline, "MAX_SESSIONS_IN_MEMORY", 1)
+    monkeypatch.setattr(watches, "MAX_UNPACKED", 0)
+    monkeypatch.setattr(watches, "MAX_PACKED_BYTES", packed_bytes)
     for event in events:
         world.wait(event.time - world.now)
         world.deliver([event])

@@ -1,0 +1,72 @@
+"""Many sessions cost little memory each, and no reading of the database."""
+
+import tracemalloc
+
+from msgspec.structs import replace
+
+from sidecar.detect.session import SessionState
+from sidecar.model.base import SessionKey
+from sidecar.pipeline import watches
+from sidecar.pipeline.archive import Position
+from sidecar.pipeline.pipeline import CHEAP_REPLAY
+from sidecar.pipeline.watches import Watch, Watches
+from tests.support.core import A, World, end, ok
+
+
+def key(number):
+    return SessionKey("default", f"agent:main:direct:{number}")
+
+
+def watch(number):
+    return Watch(SessionState(clock=number, last=number, users_choice=A), Position(number, number), 3)
+
+
+def statements_of_a_turn(world, session):
+    statements = []
+    world.core.database.connection.set_trace_callback(statements.append)
+    world.play(*(replace(event, session=session) for event in (ok(A), end())))
+    return statements
+
+
+def test_a_packed_session_comes_back_whole():
+    kept, numbers = Watches(), range(3 * watches.MAX_UNPACKED)
+    for number in numbers:
+        kept.put(key(number), watch(number))
+
+    assert [kept.get(key(number)) for number in numbers] == [watch(number) for number in numbers]
+
+
+def test_past_the_limit_the_longest_silent_go_and_the_memory_is_as_stated(monkeypatch):
+    monkeypatch.setattr(watches, "MAX_UNPACKED", 10)
+    monkeypatch.setattr(watches, "MAX_PACKED_BYTES", limit := 1 << 20)
+    tracemalloc.start()
+    kept = Watches()
+    for number in range(20_000):
+        kept.put(key(number), watch(number))
+        kept.get(key(0))
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert 0.7 * limit < used < 1.3 * limit
+    assert [kept.get(key(number)) for number in (0, 1, 19_000)] == [watch(0), None, watch(19_000)]
+
+
+def test_a_packed_session_is_not_read_from_the_database(monkeypatch):
+    monkeypatch.setattr(watches, "MAX_UNPACKED", 1)
+    world = World()
+    first, _, again = (statements_of_a_turn(world, session) for session in "xyx")
+
+    assert any("FROM events" in statement for statement in first)
+    assert not any("FROM events" in statement for statement in again)
+
+
+def test_a_forgotten_session_has_few_events_to_run_again(monkeypatch):
+    monkeypatch.setattr(watches, "MAX_UNPACKED", 0)
+    monkeypatch.setattr(watches, "MAX_PACKED_BYTES", 0)
+    world = World()
+    world.play(*[ok(A), end()] * 25)
+
+    [(unsnapped,)] = world.core.database.read(
+        "SELECT count(*) FROM events WHERE arrival > (SELECT coalesce(max(arrival), 0) FROM snapshots)"
+    )
+    assert unsnapped < CHEAP_REPLAY
