@@ -18,6 +18,7 @@ from sidecar.server.otlp_replies import reply_to
 
 READ_WITHIN = 30.0
 
+_CHUNK = 128 << 10  # copying more at once would hold up a hook
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _ENCODINGS = ("", "identity", "none", "gzip", "deflate")  # aiohttp decompresses as the body is read
 _CODES = {
@@ -78,7 +79,7 @@ async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:
     body = BytesIO()
     try:
         async with asyncio.timeout(READ_WITHIN):
-            async for chunk in request.content.iter_any():
+            async for chunk in request.content.iter_chunked(_CHUNK):
                 _check_size(body.tell() + len(chunk))
                 claim(len(chunk))
                 body.write(chunk)

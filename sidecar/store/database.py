@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 WAL_RESTART_PAGES = 4000
 INCIDENTS_CARRIED = 1000  # into memory, when the disk fails
 
+_CATCH_UP_ROUNDS, _FEW_PAGES = 6, 50
+_CACHE_KIB = 8192  # holds the index pages that a batch for a thousand sessions changes
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -104,8 +106,13 @@ class Database:
             suppress(sqlite3.Error),
             closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True)) as other,
         ):
-            pages: int = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
-            return pages > WAL_RESTART_PAGES
+            before = 0
+            for _ in range(_CATCH_UP_ROUNDS):  # each leaves less to `restart_wal`, for which all requests wait
+                _, pages, copied = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                if pages <= WAL_RESTART_PAGES or pages - before <= _FEW_PAGES:
+                    break
+                before = pages
+            return bool(WAL_RESTART_PAGES < pages <= copied + _FEW_PAGES)  # not while a reader needs the log
         return False
 
     def restart_wal(self) -> None:
@@ -193,6 +200,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     try:
         for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "journal_size_limit=33554432"):
             connection.execute(f"PRAGMA {pragma}")
+        connection.execute(f"PRAGMA cache_size=-{_CACHE_KIB}")
         if not version_of(connection) and connection.execute("SELECT 1 FROM sqlite_master").fetchall():
             raise sqlite3.OperationalError("it has tables but no `PRAGMA user_version`, which `.dump` leaves out")
         migrate(connection)
