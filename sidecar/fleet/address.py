@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qs, urlsplit
 
-from redis.asyncio.connection import parse_url
+from valkey.asyncio.connection import parse_url
 
 from sidecar.model.base import InputError
 
@@ -23,7 +23,7 @@ _NOT_A_URL = (
 class Share:
     shown: str  # for logs and status
     group: str
-    settings: dict[str, Any] = field(repr=False)  # of redis-py's connections
+    settings: dict[str, Any] = field(repr=False)  # of the client's connections
 
     @classmethod
     def parse(cls, url: str, group: str) -> Self:
@@ -39,8 +39,14 @@ class Share:
         if not names_server or parts.fragment:
             raise InputError(_NOT_A_URL)
         allowed = _SETTINGS + _TLS_SETTINGS * (parts.scheme == "rediss")
-        if set(parse_qs(parts.query, keep_blank_values=True)) - set(allowed):
+        query = parse_qs(parts.query, keep_blank_values=True)
+        if set(query) - set(allowed):
             raise InputError(f"after the ? of --share only these may be set: {', '.join(allowed)}")
+        for name, [value, *_] in query.items():  # the client would undo a %25 twice
+            if "%" in value and not getattr(parts, name, None):
+                settings[name] = value
+        if parts.scheme == "rediss":
+            settings["ssl_check_hostname"] = True
         if "username" in settings and "password" not in settings:
             raise InputError(
                 "--share names a user and no password. A password alone goes after a colon: redis://:pw@host"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from redis.exceptions import RedisError
+from valkey.exceptions import ValkeyError
 
 from sidecar.engine.health import Health, Scope
 from sidecar.fleet.address import Share
@@ -49,13 +49,13 @@ class Fleet:
             began, server = time.monotonic(), Valkey(self._share)
             try:
                 await self._stay(server)
-            except* (RedisError, OSError) as errors:
+            except* (ValkeyError, OSError) as errors:
                 self._go_alone(errors.exceptions[0], first=not failures)
             except* Exception:
                 self._connected = False
                 raise
             finally:
-                with suppress(RedisError, OSError):
+                with suppress(ValkeyError, OSError):
                     await server.close()
             failures = failures + 1 if time.monotonic() - began < HEARTBEAT else 1
             await asyncio.sleep(RETRY_PAUSES[min(failures, len(RETRY_PAUSES)) - 1] * random.uniform(0.5, 1.5))
@@ -64,7 +64,7 @@ class Fleet:
         """Sends what is left."""
         if self._connected and self._replica.unsent:
             server = Valkey(self._share)
-            with suppress(RedisError, OSError):
+            with suppress(ValkeyError, OSError):
                 while self._replica.unsent:
                     await asyncio.sleep(WRITE_GAP)
                     await self._send_writes(server)

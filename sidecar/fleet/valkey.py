@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, TypeVar, get_args
 
-from redis.asyncio import ConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import InvalidResponse
+from valkey.asyncio import ConnectionPool
+from valkey.asyncio import Valkey as Client
+from valkey.asyncio.retry import Retry
+from valkey.backoff import NoBackoff
+from valkey.exceptions import InvalidResponse
 
 from sidecar.engine.health import MAX_COOLDOWNS
 from sidecar.fleet.address import Share
@@ -74,9 +75,9 @@ class Valkey:
 
     def __init__(self, share: Share) -> None:
         self._prefix = share.prefix
-        # redis-py must not subscribe again by itself: what was published meanwhile would be missed.
+        # The client must not subscribe again by itself: what was published meanwhile would be missed.
         self._pool = ConnectionPool(**share.settings, socket_timeout=None, retry=Retry(NoBackoff(), 0), protocol=2)
-        self._client = Redis(connection_pool=self._pool)
+        self._client = Client(connection_pool=self._pool)
         self._news = self._client.pubsub()
         self._write, self._request = self._client.register_script(_WRITE), self._client.register_script(_REQUEST)
 
@@ -121,7 +122,7 @@ class Valkey:
 
 
 async def _in_time(answer: Awaitable[T]) -> T:
-    """In place of redis-py's `socket_timeout`, whose `wait_for` can swallow a cancellation on Python 3.11."""
+    """In place of the client's `socket_timeout`, whose `wait_for` can swallow a cancellation on Python 3.11."""
     try:
         async with asyncio.timeout(TIMEOUT):
             return await answer

@@ -86,6 +86,11 @@ def test_a_url_as_people_type_it(url):
     assert Share.parse(url, "default").settings == {"host": "host", "port": 1}
 
 
+@pytest.mark.parametrize("url", ["redis://:a%2541@host", "redis://host?password=a%2541", "unix:///s?password=a%2541"])
+def test_a_password_is_unescaped_once(url):
+    assert Share.parse(url, "default").settings["password"] == "a%41"
+
+
 def test_a_missing_tls_file_is_named(tmp_path):
     with pytest.raises(InputError, match="cannot read the ssl_ca_certs"):
         Share.parse(f"rediss://host?ssl_ca_certs={tmp_path}/ca.pem", "default")

@@ -199,6 +199,8 @@ async def test_tls_checks_the_certificate_and_a_socket_works(start_server, join,
     await until(by_socket.cooling)
     untrusting = await join(f"rediss://127.0.0.1:{port}", connects=False)
     assert "certificate" in untrusting.fleet.status()["error"]
+    misnamed = await join(f"rediss://localhost:{port}?ssl_ca_certs={certificate}", connects=False)
+    assert "mismatch" in misnamed.fleet.status()["error"]
 
 
 async def test_it_stops_when_cancelled_at_any_step(server):

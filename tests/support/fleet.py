@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from random import Random
 
-from redis import Redis
+from valkey import Valkey
 
 from sidecar.engine.engine import Engine
 from sidecar.engine.health import Health
@@ -33,7 +33,7 @@ class Server:
     def __init__(self, folder, *settings, port=None):
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        self.client = Redis("127.0.0.1", self.port)
+        self.client = Valkey("127.0.0.1", self.port)
         own = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", folder]
         self._command = [need("valkey-server", "redis-server"), *map(str, (*own, *settings))]
 
