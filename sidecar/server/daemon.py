@@ -22,7 +22,8 @@ from sidecar.rules.load import load_rules
 from sidecar.server.api import MAX_BODY_BYTES, Endpoint, Endpoints
 from sidecar.server.guard import Guard, is_loopback
 from sidecar.server.journal import Journal
-from sidecar.server.options import Address, Options, read_token
+from sidecar.server.listener import Listener
+from sidecar.server.options import Options, read_token
 from sidecar.server.reloader import Reloader
 from sidecar.server.services import Services
 from sidecar.server.wiring import wire
@@ -32,7 +33,6 @@ from sidecar.store.schema import FILE_NAME
 
 log = logging.getLogger(__name__)
 
-DRAIN_REQUESTS = 2.0
 FLUSH_SERVICES = 5.0
 
 
@@ -54,7 +54,7 @@ class Daemon:
         self.endpoints: list[Endpoint] = []
         self.address = options.listen
         self.bytes_arriving = 0  # of hook bodies that are not yet whole
-        self._runners: list[web.AppRunner] = []
+        self._listener = Listener()
         wire(self)
 
     def mount(self, endpoints: Endpoints) -> None:
@@ -63,9 +63,10 @@ class Daemon:
             endpoint.mount(self)
 
     async def start(self) -> None:
-        self.address = await self._listen(self.app, self.options.listen)
+        self.address = await self._listener.open(self.app, self.options.listen)
         if self.options.ops_listen:
-            log.info("Probes and metrics are on http://%s", await self._listen(self.ops_app, self.options.ops_listen))
+            ops_address = await self._listener.open(self.ops_app, self.options.ops_listen)
+            log.info("Probes and metrics are on http://%s", ops_address)
         observing = "; only observing" if self.options.observe else ""
         log.info(
             "Sidecar %s is on http://%s, with data in %s%s", __version__, self.address, self.options.data, observing
@@ -76,23 +77,11 @@ class Daemon:
     async def stop(self) -> None:
         self.ready = False
         self.hub.drain()
-        await asyncio.gather(*(runner.cleanup() for runner in self._runners))
+        await self._listener.close()
         await self.services.close(FLUSH_SERVICES)
         await self.hub.commit()
         self.hub.core.database.move_back()
         self.hub.core.database.close()
-
-    async def _listen(self, app: web.Application, address: Address) -> Address:
-        # aiohttp waits this long twice: for a request to finish, and again once it has been cancelled.
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_REQUESTS / 2, keepalive_timeout=75)
-        await runner.setup()
-        self._runners.append(runner)
-        try:
-            await web.TCPSite(runner, *address, backlog=1024).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
-            raise InputError(f"cannot listen on {address}: {cause.lower()}. Is a sidecar running already?") from error
-        return Address(address.host, runner.addresses[0][1])
 
 
 async def serve(options: Options) -> None:

@@ -137,6 +137,21 @@ def test_large_bodies_that_never_end_are_not_all_held(sidecar, path, refusal):
     eventually(lambda: sidecar.send("POST", path, b"[]".ljust(8 * MIB))[0] in (200, 400))
 
 
+def test_more_silent_clients_than_file_descriptors_lock_nobody_out(tmp_path):
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 512))
+
+    with ExitStack() as stack:
+        sidecar = Sidecar(tmp_path, RULES).start(preexec_fn=few_files)
+        stack.callback(sidecar.kill)
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port))) for _ in range(700)]
+
+        assert_it_works(sidecar)
+        closed = select.select(clients, [], [], 0)[0]
+        assert set(clients[:500]) <= set(closed) <= set(clients[:-100])
+        assert sidecar.log.count("A port has 128 connections") == 1
+
+
 def flood(sidecar, requests):
     """Sends (method, path, body) from many connections at once, and counts the statuses."""
 

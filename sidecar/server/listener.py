@@ -1,0 +1,77 @@
+"""The daemon's HTTP ports, with a bound on their connections."""
+
+import asyncio
+import logging
+import os
+import sys
+from contextlib import suppress
+from functools import cache, partial
+
+from aiohttp import web
+
+from sidecar.model.base import InputError
+from sidecar.server.options import Address
+
+log = logging.getLogger(__name__)
+
+DRAIN_REQUESTS = 2.0
+MAX_CONNECTIONS = 4096  # of each port
+
+_FILES_PER_CONNECTION = 4  # two ports, and as many again for bursts, the database, logs and peers
+
+
+class Listener:
+    def __init__(self) -> None:
+        self._runners: list[web.AppRunner] = []
+        self._ports: list[asyncio.Server] = []
+
+    async def open(self, app: web.Application, address: Address) -> Address:
+        # aiohttp waits this long twice: for a request to finish, and again once it has been cancelled.
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_REQUESTS / 2, keepalive_timeout=75)
+        await runner.setup()
+        self._runners.append(runner)
+        assert runner.server is not None
+        admit = partial(_admit, runner.server, _room_for_connections())
+        try:
+            port = await asyncio.get_running_loop().create_server(admit, *address, backlog=1024)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+            raise InputError(f"cannot listen on {address}: {cause.lower()}. Is a sidecar running already?") from error
+        self._ports.append(port)
+        return Address(address.host, port.sockets[0].getsockname()[1])
+
+    async def close(self) -> None:
+        for port in self._ports:
+            port.close()
+        await asyncio.gather(*(runner.cleanup() for runner in self._runners))
+
+
+def _admit(server: web.Server, limit: int) -> web.RequestHandler:
+    """Refusing the newest would let silent clients lock a runtime out."""
+    connections = server.connections
+    if len(connections) >= limit:
+        _tell_once(limit)
+        for oldest in connections[: len(connections) - limit + 1]:
+            if oldest.transport:
+                oldest.transport.abort()
+    return server()
+
+
+@cache
+def _tell_once(limit: int) -> None:
+    log.warning("A port has %d connections. While it has, each new one closes the oldest", limit)
+
+
+def _room_for_connections() -> int:
+    """Takes as many file descriptors as are needed and allowed."""
+    if sys.platform == "win32":
+        return MAX_CONNECTIONS
+    import resource
+
+    wanted, limits = MAX_CONNECTIONS * _FILES_PER_CONNECTION, resource.getrlimit(resource.RLIMIT_NOFILE)
+    files, allowed = (wanted if limit == resource.RLIM_INFINITY else min(wanted, limit) for limit in limits)
+    if files < allowed:
+        with suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, limits[1]))
+            files = allowed
+    return files // _FILES_PER_CONNECTION
