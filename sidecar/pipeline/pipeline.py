@@ -26,7 +26,7 @@ from sidecar.pipeline.watches import Watch, Watches
 MAX_AWAITED_SESSIONS = 100_000  # whose silence will mean something
 MAX_REPLAY = 4096  # an event that this many of its session have overtaken is only stored
 SNAPSHOT_EVERY = 64
-CHEAP_REPLAY = 8  # a session that took more events to recall gets a snapshot, lest it is dropped again
+CHEAP_REPLAY = 8  # a session that took more events to recall gets a snapshot, so that it is cheaper next time
 CLOCK_SLACK = 5.0  # what is stored as later than this after now is from before the clock was set back
 
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(SessionState).decode
@@ -123,7 +123,7 @@ class Pipeline:
                 self._snapshot(key, watch, now)
         if recalled and watch.unsnapped >= CHEAP_REPLAY:
             self._snapshot(key, watch, now)
-        self._watches.put(key, watch)
+        self._watches.put(key, watch, now)
         self._await(key, session.due())
         return watch.state
 

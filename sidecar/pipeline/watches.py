@@ -1,4 +1,4 @@
-"""The sessions' latest detector states: as objects for those heard from last, and packed into bytes for the rest."""
+"""The live sessions' detector states: as objects for those heard from last, and packed into bytes for the rest."""
 
 from collections import OrderedDict
 from itertools import islice
@@ -12,9 +12,10 @@ from sidecar.pipeline.archive import Position
 
 MAX_UNPACKED = 1000
 MAX_PACKED_BYTES = 32 << 20
+PACKED_FOR = 300.0  # memory follows the live sessions, and one that is rarely heard from is rarely recalled
 
 _OVERHEAD = 135  # of a dict entry and two bytes objects
-_FORGOTTEN_AT_ONCE = 256  # finding a dict's first key takes as long as there have been deletions before it
+_SWEEP_EVERY = 64  # finding a dict's first key takes as long as there have been deletions before it
 
 
 class Watch(msgspec.Struct, array_like=True, gc=False):
@@ -27,36 +28,43 @@ _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Watch
 
 
 class Watches:
-    """Past its limit it forgets the sessions that have been silent for longest."""
-
     def __init__(self) -> None:
         self._unpacked: OrderedDict[SessionKey, Watch] = OrderedDict()
-        self._packed: dict[bytes, bytes] = {}
-        self._size = 0
+        self._packed: dict[bytes, bytes] = {}  # the longest silent first
+        self._size = self._packings = 0
 
     def get(self, key: SessionKey) -> Watch | None:
-        watch = self._unpacked.get(key)
-        if watch is None and (packed := self._remove(_pack(key))):
-            self.put(key, watch := _unpack(packed))
-        return watch
+        """After a change, `put` it again."""
+        if watch := self._unpacked.get(key):
+            return watch
+        packed = self._packed.get(_pack(key))
+        return _unpack(packed) if packed else None
 
-    def put(self, key: SessionKey, watch: Watch) -> None:
+    def put(self, key: SessionKey, watch: Watch, now: float) -> None:
+        if key not in self._unpacked:
+            self._forget(_pack(key))
         self._unpacked[key] = watch
         self._unpacked.move_to_end(key)
         if len(self._unpacked) > MAX_UNPACKED:
             name, packed = map(_pack, self._unpacked.popitem(last=False))
-            self._remove(name)
             self._packed[name] = packed
-            self._size += _size_of(name, packed)
-            while self._size > MAX_PACKED_BYTES:
-                for oldest in list(islice(self._packed, _FORGOTTEN_AT_ONCE)):
-                    self._remove(oldest)
+            self._size += len(name) + len(packed) + _OVERHEAD
+            self._packings += 1
+            if self._size > MAX_PACKED_BYTES or not self._packings % _SWEEP_EVERY:
+                self._sweep(now)
 
-    def _remove(self, name: bytes) -> bytes | None:
+    def _sweep(self, now: float) -> None:
+        while self._size > MAX_PACKED_BYTES:
+            for name in self._oldest():
+                self._forget(name)
+        for name in self._oldest():
+            if now - _unpack(self._packed[name]).state.last < PACKED_FOR:
+                return
+            self._forget(name)
+
+    def _oldest(self) -> list[bytes]:
+        return list(islice(self._packed, 2 * _SWEEP_EVERY))
+
+    def _forget(self, name: bytes) -> None:
         if packed := self._packed.pop(name, None):
-            self._size -= _size_of(name, packed)
-        return packed
-
-
-def _size_of(name: bytes, packed: bytes) -> int:
-    return len(name) + len(packed) + _OVERHEAD
+            self._size -= len(name) + len(packed) + _OVERHEAD

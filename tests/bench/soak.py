@@ -18,7 +18,7 @@ from tests.faults.traffic import answer, loop, recovery
 
 BATCH = 1000
 LOOP_EVERY = 10  # batches
-ACTIVE_SESSIONS = 8000  # more than the daemon keeps in memory, so some are always being recalled
+ACTIVE_SESSIONS = 8000  # more than the daemon keeps unpacked
 HISTORY_MIB = 64  # so that retention is at work for most of a long run
 SLICES = 10
 ALLOWED_GROWTH = 0.10

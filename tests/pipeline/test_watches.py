@@ -31,7 +31,7 @@ def statements_of_a_turn(world, session):
 def test_a_packed_session_comes_back_whole():
     kept, numbers = Watches(), range(3 * watches.MAX_UNPACKED)
     for number in numbers:
-        kept.put(key(number), watch(number))
+        kept.put(key(number), watch(number), now=0)
 
     assert [kept.get(key(number)) for number in numbers] == [watch(number) for number in numbers]
 
@@ -42,13 +42,21 @@ def test_past_the_limit_the_longest_silent_go_and_the_memory_is_as_stated(monkey
     tracemalloc.start()
     kept = Watches()
     for number in range(20_000):
-        kept.put(key(number), watch(number))
-        kept.get(key(0))
+        kept.put(key(number), watch(number), now=0)
+        kept.put(key(0), kept.get(key(0)), now=0)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 
     assert 0.7 * limit < used < 1.3 * limit
     assert [kept.get(key(number)) for number in (0, 1, 19_000)] == [watch(0), None, watch(19_000)]
+
+
+def test_sessions_that_have_fallen_silent_make_room_for_new_ones():
+    kept = Watches()
+    for number in range(10_000):
+        kept.put(key(number), watch(number), now=number)
+
+    assert sum(kept.get(key(number)) is not None for number in range(10_000)) < watches.MAX_UNPACKED + 100
 
 
 def test_a_packed_session_is_not_read_from_the_database(monkeypatch):

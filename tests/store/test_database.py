@@ -181,3 +181,23 @@ def test_a_migration_runs_once_and_whole_or_not_at_all(path, monkeypatch):
         open_with("CREATE TABLE later (x); DROP TABLE missing")
     assert [open_with("CREATE TABLE later (x)") for _ in range(2)] == [None, None]
     assert stored_events(path) == 3
+
+
+def test_the_log_starts_over_once_no_reader_needs_it(path, monkeypatch):
+    monkeypatch.setattr(database, "WAL_RESTART_PAGES", 100)
+    store, log = Database(path), path.with_name(f"{path.name}-wal")
+
+    def write_a_megabyte():
+        store.write("INSERT OR REPLACE INTO state VALUES ('filler', 'key', randomblob(1 << 20))")
+        store.commit()
+
+    with closing(database.open_for_reading(path)) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM state").fetchall()
+        write_a_megabyte()
+        assert not store.checkpoint()
+    for _ in range(10):
+        assert store.checkpoint()
+        store.restart_wal()
+        write_a_megabyte()
+
+    assert log.stat().st_size < 3 << 20
