@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 DRAIN_REQUESTS = 2.0
 MAX_CONNECTIONS = 4096  # of each port
 
-_FILES_PER_CONNECTION = 4  # two ports, and as many again for bursts, the database, logs and peers
+_FILES_PER_CONNECTION = 4  # three ports, and as many as one for the database, logs and peers
 
 
 class Listener:
@@ -31,7 +31,7 @@ class Listener:
         await runner.setup()
         self._runners.append(runner)
         assert runner.server is not None
-        admit = partial(_admit, runner.server, _room_for_connections())
+        admit = partial(_admit, runner.server, room_for_connections())
         try:
             port = await asyncio.get_running_loop().create_server(admit, *address, backlog=1024)
         except OSError as error:
@@ -62,7 +62,7 @@ def _tell_once(limit: int) -> None:
     log.warning("A port has %d connections. While it has, each new one closes the oldest", limit)
 
 
-def _room_for_connections() -> int:
+def room_for_connections() -> int:
     """Takes as many file descriptors as are needed and allowed."""
     if sys.platform == "win32":
         return MAX_CONNECTIONS

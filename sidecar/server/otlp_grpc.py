@@ -9,6 +9,7 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 from sidecar.ingest.otlp.limits import TooLargeError
 from sidecar.ingest.otlp.records import Signal
 from sidecar.model.base import InputError
+from sidecar.server.listener import room_for_connections
 from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver
 from sidecar.server.otlp_replies import reply_to
 
@@ -30,7 +31,7 @@ MaySend = Callable[[str], bool]
 
 
 async def start(receiver: Receiver, address: str, may_send: MaySend) -> grpc.aio.Server:
-    server = grpc.aio.server(options=_OPTIONS)
+    server = grpc.aio.server(options=[*_OPTIONS, ("grpc.max_allowed_incoming_connections", room_for_connections())])
     for signal, service in _SERVICES.items():
         # With no deserializer the message stays bytes, to be read in slices and forwarded as it came.
         export: grpc.RpcMethodHandler[bytes, bytes]

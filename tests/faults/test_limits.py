@@ -19,6 +19,7 @@ import pytest
 from tests.faults.traffic import RULES, A, B, answer, assert_it_works, loop, peak_megabytes, status
 from tests.support.daemon import SIDECAR, Sidecar, eventually
 from tests.support.otlp import PROTOBUF
+from tests.support.programs import free_port
 
 MIB = 1 << 20
 MEMORY_CAP = 512 * MIB
@@ -137,14 +138,31 @@ def test_large_bodies_that_never_end_are_not_all_held(sidecar, path, refusal):
     eventually(lambda: sidecar.send("POST", path, b"[]".ljust(8 * MIB))[0] in (200, 400))
 
 
-def test_more_silent_clients_than_file_descriptors_lock_nobody_out(tmp_path):
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 512))
+def few_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 512))
 
+
+def silent_clients(stack, port):
+    return [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(700)]
+
+
+def test_silent_grpc_clients_leave_file_descriptors_for_the_hooks(tmp_path):
+    with ExitStack() as stack:
+        sidecar = Sidecar(tmp_path, RULES, "--grpc-listen", f"127.0.0.1:{(port := free_port())}")
+        stack.callback(sidecar.start(preexec_fn=few_files).kill)
+        eventually(lambda: "gRPC" in sidecar.log)
+        clients = silent_clients(stack, port)
+
+        assert select.select(clients[-1:], [], [], 30)[0]
+        assert len(list(Path(f"/proc/{sidecar.process.pid}/fd").iterdir())) < 200
+        assert_it_works(sidecar)
+
+
+def test_more_silent_clients_than_file_descriptors_lock_nobody_out(tmp_path):
     with ExitStack() as stack:
         sidecar = Sidecar(tmp_path, RULES).start(preexec_fn=few_files)
         stack.callback(sidecar.kill)
-        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port))) for _ in range(700)]
+        clients = silent_clients(stack, sidecar.port)
 
         assert_it_works(sidecar)
         closed = select.select(clients, [], [], 0)[0]
