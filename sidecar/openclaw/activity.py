@@ -19,12 +19,14 @@ QUIET = 12.0  # longer than any pause between the retries of 2026.3.28
 LONGEST_CALL = 600.0  # a call that is silent for longer is taken for lost
 ORIGINS: tuple[Origin, ...] = ("log", "gateway")
 _LOOPING = 120.0
+_PHASES = ("start", "error", "end")
 
 
 @dataclass
 class Run:
     id: str
     session: str | None = None
+    streamed: bool = False  # the gateway sends its steps to every client
     calling: bool = False
     aborted: bool = False
     ended: float = 0
@@ -124,11 +126,17 @@ class Activity:
         elif name in ("agent", "chat") and isinstance(payload.get("runId"), str):
             run = self._runs.setdefault(payload["runId"], Run(payload["runId"]))
             if name == "agent":
+                run.streamed = True
                 self._on_step(run, payload)
             elif payload.get("state") == "error":
                 run.chat_closed = True
             elif payload.get("state") == "aborted":
                 run.aborted = True
+        elif name == "sessions.changed" and payload.get("phase") in _PHASES and isinstance(payload.get("runId"), str):
+            # After 2026.3.28 this is all that shows of a heartbeat, or of a turn that came from a channel.
+            run = self._runs.setdefault(payload["runId"], Run(payload["runId"]))
+            if not run.streamed:
+                self._on_step(run, {**payload, "stream": "lifecycle", "data": {"phase": payload["phase"]}})
 
     def _on_message(self, payload: Json) -> None:
         message = section(payload, "message")
@@ -145,7 +153,7 @@ class Activity:
             self._feed.teach(run=run.id, key=key)
         if payload.get("stream") == "assistant" and not key:
             run.unsent = str(data.get("text") or "")
-        if phase in ("start", "error", "end"):
+        if phase in _PHASES:
             run.calling, run.ended = phase == "start", time.time() if phase == "end" else 0
         if run.session and (run.calling or phase in ("error", "end")):
             pulse = self.pulse(run.session)

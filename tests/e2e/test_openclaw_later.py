@@ -50,6 +50,16 @@ async def test_a_failover_that_works_is_left_alone(agent):
     assert (await agent.incidents(), await agent.override()) == ([], None)
 
 
+@pytest.mark.parametrize("failure", [401, Fail(429, 300)], ids=["401", "429"])
+@gateway.case(rules=TURN, two_keys="a")
+async def test_a_second_profile_answers_and_nothing_is_reported(agent, failure):
+    agent.set_first_key("a", failure)
+    assert (await agent.ask(), await agent.override()) == ("a", None)
+    assert await agent.at_rest(5)
+    assert [call.key.partition("-")[0] for call in agent.called()] == ["key", "spare"]
+    assert await agent.incidents() == []
+
+
 @gateway.case(rules=TURN, main=True)
 async def test_a_healthy_run_and_a_users_choice_are_left_alone(agent):
     assert f"OpenClaw {V9_6} (protocol 4)" in agent.sidecar.log

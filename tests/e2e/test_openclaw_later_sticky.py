@@ -28,6 +28,17 @@ async def test_with_turn_the_next_turn_is_the_primarys(agent, failure):
     assert (await agent.ask(), await agent.incidents()) == ("a", [])
 
 
+@gateway.case(rules=TURN)
+async def test_with_turn_a_message_from_a_channel_leaves_no_override(agent):
+    """The gateway streams such a turn to no client."""
+    origin = {"originatingChannel": "telegram", "originatingTo": str(agent.person)}
+    agent.set(a=401)
+    await agent.lab.chat.call("chat.send", sessionKey=agent.session, message="hello", idempotencyKey="one", **origin)
+    await until(lambda: agent.called("b"), "the fallback to be called", 240)
+    await agent.lab.chat.comes_to(None, agent.session)
+    assert not any(name == "agent" and event["runId"] == "one" for _, name, event in agent.lab.chat.events)
+
+
 @gateway.case(rules=TURN, main=True)
 async def test_with_turn_a_users_choice_of_the_fallback_is_kept_even_if_made_as_it_answers(agent):
     await blip(agent)

@@ -123,7 +123,7 @@ async def test_a_turn_that_fails_after_a_tool_is_finished_by_the_fallback(agent)
     assert agent.pull_backs() == 0
 
 
-@case(V3_28, V4_29, two_keys="a")
+@case(two_keys="a")
 async def test_a_second_profile_is_tried_before_the_fallback(agent):
     agent.set_first_key("a", 401)
     await agent.send()
