@@ -1,7 +1,6 @@
 // What the plugin reads from the gateway and does to it, beyond answering hooks.
 import fs from "node:fs";
 import { createRequire } from "node:module";
-import { pathToFileURL } from "node:url";
 
 const SWITCH_FIELDS = ["providerOverride", "modelOverride", "modelOverrideSource", "liveModelSwitchPending"];
 
@@ -30,7 +29,7 @@ export function overrideIn(entry) {
 // On 2026.3.28 a pin drops the session's profile, and a candidate that was set up with it is then cancelled.
 export async function restoreProfile(api, run, { authProfileOverride, authProfileOverrideSource }, model) {
   if (!authProfileOverride) return;
-  const { updateSessionStore } = await sdk("config-runtime");
+  const { updateSessionStore } = sdk("config-runtime");
   await updateSessionStore(place(api, run).storePath, ({ [run.session]: entry }) => {
     if (overrideIn(entry)?.model !== model || entry.authProfileOverride) return;
     Object.assign(entry, { authProfileOverride, authProfileOverrideSource });
@@ -64,10 +63,10 @@ export function abortAttempt(run) {
   return Boolean(handle);
 }
 
-// The running gateway's own copy, wherever it is installed.
-export async function sdk(name) {
-  const file = createRequire(fs.realpathSync(process.argv[1])).resolve(`openclaw/plugin-sdk/${name}`);
-  return import(pathToFileURL(file).href);
+// The running gateway's own copy, wherever it is installed. An `import()` goes through the plugin loader of 2026.9.6,
+// which stalls the gateway for 20 s over it.
+export function sdk(name) {
+  return createRequire(fs.realpathSync(process.argv[1]))(`openclaw/plugin-sdk/${name}`);
 }
 
 function place(api, run) {

@@ -55,8 +55,6 @@ class Courier {
     const offered = gateway.modelOf(ctx.modelProviderId, ctx.modelId);
     await this.disarm(run);
     const entry = gateway.storedEntry(this.api, run);
-    // 2026.3.28 names no candidate. It skips one whose profiles all cool, and tells no hook.
-    if (!offered) await this.profiles.load();
     const question = {
       type: "model",
       run: run.id,

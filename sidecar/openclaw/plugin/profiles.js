@@ -5,18 +5,16 @@ const REFUSED_KEY = /^(auth|session_expired)/;
 const UNKNOWN_MS = 60_000;
 
 export class Profiles {
-  // It can take seconds, so it begins with the gateway.
+  // Also called at the gateway's start, so that no turn waits for it.
   load() {
-    return (this.loading ??= sdk("provider-auth").then(
-      (auth) => (this.auth = auth),
-      () => {},
-    ));
+    this.auth ??= sdk("provider-auth");
   }
 
-  // Null if the gateway does not show them. 2026.3.28 goes by the store in its memory, which lacks the cooldowns that
-  // it has written to the file since.
+  // Null if the gateway does not show them. 2026.3.28 skips a candidate whose profiles all cool, and tells no hook.
+  // It goes by the store in its memory, which lacks the cooldowns that it has written to the file since.
   cooldowns(api, run) {
     try {
+      this.load();
       const store = this.auth.ensureAuthProfileStore(folderOf(api, run), { allowKeychainPrompt: false });
       const used = ([id, { provider }]) => api.config.auth?.order?.[provider]?.includes(id) ?? true;
       return Object.entries(store.profiles ?? {})
