@@ -1,7 +1,8 @@
 """How long turns take in an outage of the primary, with the plugin and with no sidecar at all, on a real gateway.
 
-python -m tests.bench.plugin [VERSION]... [--status 429] [--limit 30] [--only plugin|alone|hooks]
+python -m tests.bench.plugin [VERSION]... [--status 429] [--limit 60] [--only plugin|turn|alone|hooks] [--inline-keys]
 
+`turn`, which is run only on request, is the sidecar with `fallbackPersistence: turn` and no plugin.
 `hooks` needs no gateway: it is the time that a hook takes with the daemon up, frozen and dead.
 """
 
@@ -21,6 +22,7 @@ from tests.support.plugin import candidate, drive
 
 PAUSE = 5  # between turns, while waiting for the primary to be used again
 RECOVERY_LIMIT = 150
+TURN = {"agents": {"defaults": {"model": {"fallbackPersistence": "turn"}}}}
 
 
 async def timed(lab, limit, session="main"):
@@ -59,15 +61,17 @@ async def measure(lab, status, limit):
     print(f"  back on the primary {time.time() - recovered:.0f} s after its recovery")
 
 
-async def run(version, way, status, limit):
+async def run(version, way, status, limit, profiles):
     with tempfile.TemporaryDirectory() as folder:
-        async with Lab(folder, {"primary": "ok", "fallback": "ok"}, version) as lab:
+        async with Lab(folder, {"primary": "ok", "fallback": "ok"}, version, profiles=profiles) as lab:
             print(f"OpenClaw {version}, {way}, the primary answers {status}", flush=True)
             if way == "plugin":
                 await plug_in(lab, sidecar := lab.sidecar())
             await lab.start_gateway()
             if way == "plugin":
                 await heard(await sidecar.start())
+            elif way == "turn":
+                await lab.sidecar(rules=TURN).start()
             await measure(lab, status, limit)
 
 
@@ -95,14 +99,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("versions", nargs="*", default=[V9_6], help=f"{V3_28}, {V4_29} or {V9_6} (the default)")
     parser.add_argument("--status", type=int, default=429)
-    parser.add_argument("--limit", type=float, default=30, help="seconds after which a turn counts as unanswered")
-    parser.add_argument("--only", choices=["plugin", "alone", "hooks"])
+    parser.add_argument("--limit", type=float, default=60, help="seconds after which a turn counts as unanswered")
+    parser.add_argument("--only", choices=["plugin", "turn", "alone", "hooks"])
+    parser.add_argument("--inline-keys", action="store_true", help="no auth profiles, on the later versions")
     options = parser.parse_args()
     if options.only in (None, "hooks"):
         asyncio.run(time_hooks())
     for version in [] if options.only == "hooks" else options.versions:
         for way in [options.only] if options.only else ["plugin", "alone"]:
-            asyncio.run(run(version, way, options.status, options.limit))
+            asyncio.run(run(version, way, options.status, options.limit, not options.inline_keys))
 
 
 if __name__ == "__main__":
