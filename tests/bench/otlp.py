@@ -114,10 +114,11 @@ async def hook_latencies(session, going_on):
     return taken
 
 
-async def flood():
+async def flood(bystander=None):
     """The flood is sent from another process, two requests at a time, so that the daemon always has a batch in hand.
 
-    Meanwhile `sidecar report` runs again and again over a history of 100,000 events.
+    Meanwhile `sidecar report` runs again and again over a history of 100,000 events. A bystander is asked in the
+    daemon's place, and gets no flood: what it loses is what the busy machine takes from any process.
     """
 
     async def pour(address, batches):
@@ -131,10 +132,10 @@ async def flood():
 
     batches = prepared("agents at work", 2 * BATCHES)
     async with running() as sidecar:
-        session = sidecar.http
+        session = (bystander or sidecar).http
         await scale.play(sidecar, turns=45_000, sessions=1000, dice=Random(0))
         idle = await hook_latencies(session, lambda count: count < HOOK_CALLS)
-        address = (await session.get("/readyz")).url.origin()
+        address = (await sidecar.http.get("/readyz")).url.origin()
         sender = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(pour(address, batches)))
         sender.start()
         pouring = asyncio.create_task(asyncio.to_thread(sender.join))
@@ -144,7 +145,8 @@ async def flood():
         assert sender.exitcode == 0
     for name, place in [("p50", 49), ("p99", 98)]:
         calm, flooded = (statistics.quantiles(taken, n=100)[place] for taken in (idle, busy))
-        print(f"hook {name} in a flood {flooded:7.2f} ms   idle {calm:7.2f} ms   ratio {flooded / calm:.1f}")
+        asked = "bystander" if bystander else "hook"
+        print(f"{asked:9} {name} in a flood {flooded:7.2f} ms   idle {calm:7.2f} ms   ratio {flooded / calm:.1f}")
 
 
 async def main():
@@ -154,6 +156,8 @@ async def main():
         print(f"{workload:15} {own:8,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
     for _ in range(FLOODS):
         await flood()
+    async with running(baseline="tests.bench.hooks") as bare:
+        await flood(bare)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,93 @@
+"""The core's tables, driven far past limits that are made small: once they are full, memory must stop growing."""
+
+import gc
+import tracemalloc
+from contextlib import suppress
+
+import pytest
+
+from sidecar.engine.refusals import FullError
+from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
+from sidecar.model.decisions import OutcomeReport, TurnRequest
+from tests.support.core import A, B, World, failed, pull_back, tool
+
+LIMITS = {
+    "detect.leases.MAX_LEASES": 20,
+    "detect.orders.MAX_SETTLED": 20,
+    "detect.orders.MAX_WAITING_SESSIONS": 20,
+    "engine.engine.MAX_ENDED_TURNS": 20,
+    "engine.engine.MAX_RUNNING_TURNS": 20,
+    "engine.health.MAX_COOLDOWNS": 20,
+    "engine.overrides.MAX_OVERRIDES": 20,
+    "pipeline.pipeline.MAX_AWAITED_SESSIONS": 20,
+    "pipeline.watches.MAX_PACKED_BYTES": 4000,
+    "pipeline.watches.MAX_UNPACKED": 20,
+}
+FILLING, MORE = range(1100), range(1100, 1500)  # the largest cache has 1,024 entries
+
+
+def unheeded_loop(world, name):
+    world.play(*pull_back(f"{name}/a", session=name, runtime=name), gap=0.001)
+
+
+def pinned_loop(world, name):
+    world.play(*pull_back(session=name), gap=0.001)
+    world.acknowledge()
+
+
+def running_turn(world, name):
+    with suppress(FullError):
+        world.core.engine.start(TurnRequest(session=name, turn=name), world.now)
+
+
+def turn_that_falls_back(world, name):
+    engine = world.core.engine
+    turn = engine.start(TurnRequest(session=name, chain=(f"{name}/a", B)), world.now).turn
+    engine.report(None, turn, OutcomeReport(attempt=1, ok=False, error_class="rate_limit"), world.now)
+    engine.report(None, turn, OutcomeReport(attempt=2, ok=True), world.now)
+
+
+def users_choice(world, name):
+    with suppress(FullError):
+        world.core.engine.switch(SessionKey(DEFAULT_RUNTIME, name), f"{name}/a", None)
+
+
+def turn_of_one_session(world, name):
+    world.play(failed(A, turn=name), tool(name, turn=name), gap=0.001)
+
+
+def model_of_one_turn(world, name):
+    world.play(failed(f"{name}/a", wait=600), tool(name, name=name), gap=0.001)
+
+
+INVENTIONS = [
+    unheeded_loop,
+    pinned_loop,
+    running_turn,
+    turn_that_falls_back,
+    users_choice,
+    turn_of_one_session,
+    model_of_one_turn,
+]
+
+
+def bytes_held_after(world, invent, numbers):
+    for number in numbers:
+        invent(world, f"name{number}")
+        world.core.commit(world.now)
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+@pytest.mark.parametrize("invent", INVENTIONS)
+def test_endless_names_fill_the_tables_and_no_more(invent, monkeypatch):
+    for limit, size in LIMITS.items():
+        monkeypatch.setattr(f"sidecar.{limit}", size)
+    world = World()
+    tracemalloc.start()
+    try:
+        full, later = (bytes_held_after(world, invent, numbers) for numbers in (FILLING, MORE))
+    finally:
+        tracemalloc.stop()
+
+    assert (later - full) / len(MORE) < 60  # a row with a name takes over 100 bytes
