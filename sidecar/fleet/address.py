@@ -47,6 +47,10 @@ class Share:
                 settings[name] = value
         if parts.scheme == "rediss":
             settings["ssl_check_hostname"] = True
+        if "ssl_certfile" in settings:
+            settings.setdefault("ssl_keyfile", settings["ssl_certfile"])  # one file may hold both
+        elif "ssl_keyfile" in settings:
+            raise InputError("--share has an ssl_keyfile and no ssl_certfile")
         if "username" in settings and "password" not in settings:
             raise InputError(
                 "--share names a user and no password. A password alone goes after a colon: redis://:pw@host"

@@ -11,6 +11,7 @@ import pytest
 from sidecar.engine.health import Health
 from sidecar.fleet.address import Share
 from sidecar.fleet.service import Fleet
+from sidecar.model.base import InputError
 from tests.support.docs import ROOT
 from tests.support.fleet import FALLBACK, PRIMARY, until
 from tests.support.programs import free_port, need
@@ -186,11 +187,16 @@ async def test_a_password_opens_and_a_wrong_one_is_not_repeated(start_server, jo
     assert "hunter2" not in f"{refused.fleet.status()} {caplog.text}"
 
 
-async def test_tls_checks_the_certificate_and_a_socket_works(start_server, join, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("tls"), free_port()
-    key, certificate, socket = folder / "key", folder / "certificate", folder / "socket"
+def self_signed(folder):
+    key, certificate = folder / "key", folder / "certificate"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([need("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True)
+    return key, certificate
+
+
+async def test_tls_checks_the_certificate_and_a_socket_works(start_server, join, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    (key, certificate), socket = self_signed(folder), folder / "socket"
     tls = "--tls-port", port, "--tls-key-file", key, "--tls-cert-file", certificate, "--tls-auth-clients", "no"
     start_server(*tls, "--unixsocket", socket)
     by_tls = await join(f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}")
@@ -201,6 +207,23 @@ async def test_tls_checks_the_certificate_and_a_socket_works(start_server, join,
     assert "certificate" in untrusting.fleet.status()["error"]
     misnamed = await join(f"rediss://localhost:{port}?ssl_ca_certs={certificate}", connects=False)
     assert "mismatch" in misnamed.fleet.status()["error"]
+
+
+async def test_a_client_certificate_may_hold_its_key_or_not(start_server, join, tmp_path):
+    port, (key, certificate), both = free_port(), self_signed(tmp_path), tmp_path / "both"
+    both.write_text(certificate.read_text() + key.read_text())
+    start_server(
+        "--tls-port", port, "--tls-key-file", key, "--tls-cert-file", certificate, "--tls-ca-cert-file", certificate
+    )
+    url = f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}"
+    one, other = (
+        await join(f"{url}&ssl_certfile={both}"),
+        await join(f"{url}&ssl_certfile={certificate}&ssl_keyfile={key}"),
+    )
+    one.meet_429()
+    await until(other.cooling)
+    with pytest.raises(InputError, match="no ssl_certfile"):
+        Share.parse(f"{url}&ssl_keyfile={key}", "default")
 
 
 async def test_it_stops_when_cancelled_at_any_step(server):
