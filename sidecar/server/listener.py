@@ -4,8 +4,10 @@ import asyncio
 import logging
 import os
 import sys
+from collections import OrderedDict
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 
 from aiohttp import web
 
@@ -15,9 +17,11 @@ from sidecar.server.options import Address
 log = logging.getLogger(__name__)
 
 DRAIN_REQUESTS = 2.0
+KEEP_IDLE = 75
 MAX_CONNECTIONS = 4096  # of each port
 
 _FILES_PER_CONNECTION = 4  # three ports, and as many as one for the database, logs and peers
+_NO_ACCESS_LOG: dict[str, Any] = {"access_log": None}  # as aiohttp documents it, though not as it annotates it
 
 
 class Listener:
@@ -27,11 +31,11 @@ class Listener:
 
     async def open(self, app: web.Application, address: Address) -> Address:
         # aiohttp waits this long twice: for a request to finish, and again once it has been cancelled.
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_REQUESTS / 2, keepalive_timeout=75)
+        runner = web.AppRunner(app, shutdown_timeout=DRAIN_REQUESTS / 2)
         await runner.setup()
         self._runners.append(runner)
         assert runner.server is not None
-        admit = partial(_admit, runner.server, room_for_connections())
+        admit = partial(_Connection, runner.server, OrderedDict(), room_for_connections())
         try:
             port = await asyncio.get_running_loop().create_server(admit, *address, backlog=1024)
         except OSError as error:
@@ -46,20 +50,35 @@ class Listener:
         await asyncio.gather(*(runner.cleanup() for runner in self._runners))
 
 
-def _admit(server: web.Server, limit: int) -> web.RequestHandler:
-    """Refusing the newest would let silent clients lock a runtime out."""
-    connections = server.connections
-    if len(connections) >= limit:
-        _tell_once(limit)
-        for oldest in connections[: len(connections) - limit + 1]:
-            if oldest.transport:
-                oldest.transport.abort()
-    return server()
+class _Connection(web.RequestHandler):
+    """One too many closes the longest silent. Refusing the newest would let silent clients lock a runtime out."""
+
+    def __init__(self, server: web.Server, neighbours: OrderedDict["_Connection", None], limit: int) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(server, loop=loop, keepalive_timeout=KEEP_IDLE, **_NO_ACCESS_LOG)
+        self._neighbours, self._limit = neighbours, limit
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._neighbours[self] = None
+        if len(self._neighbours) > self._limit:
+            _tell_once(self._limit)
+            if silent := self._neighbours.popitem(last=False)[0].transport:
+                silent.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if self in self._neighbours:
+            self._neighbours.move_to_end(self)
+        super().data_received(data)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._neighbours.pop(self, None)
+        super().connection_lost(exc)
 
 
 @cache
 def _tell_once(limit: int) -> None:
-    log.warning("A port has %d connections. While it has, each new one closes the oldest", limit)
+    log.warning("A port has %d connections. While it has, each new one closes the longest silent", limit)
 
 
 def room_for_connections() -> int:

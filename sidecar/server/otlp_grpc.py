@@ -23,6 +23,8 @@ _SERVICES: dict[Signal, str] = {
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_BODY),
     ("grpc.max_concurrent_streams", MAX_CALLS),
+    ("grpc.max_connection_idle_ms", 3_600_000),  # a sender logs each closing, and leaves by itself after 30 min
+    ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.so_reuseport", 0),  # or a second daemon would share the port, and each would see half the spans
 ]
 

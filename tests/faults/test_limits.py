@@ -9,7 +9,8 @@ import socket
 import subprocess
 import sys
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from importlib import import_module
 from pathlib import Path
 
@@ -168,6 +169,27 @@ def test_more_silent_clients_than_file_descriptors_lock_nobody_out(tmp_path):
         closed = select.select(clients, [], [], 0)[0]
         assert set(clients[:500]) <= set(closed) <= set(clients[:-100])
         assert sidecar.log.count("A port has 128 connections") == 1
+
+
+def test_a_busy_connection_outlasts_silent_ones_and_closed_ones_do_not_count(tmp_path):
+    with ExitStack() as stack:
+        sidecar = Sidecar(tmp_path, RULES).start(preexec_fn=few_files)
+        stack.callback(sidecar.kill)
+        busy = stack.enter_context(closing(HTTPConnection("127.0.0.1", sidecar.port)))
+
+        def ask():
+            busy.request("GET", "/readyz")
+            busy.getresponse().read()  # raises if the daemon has closed it
+
+        for _ in range(200):
+            with socket.create_connection(("127.0.0.1", sidecar.port)) as leaving:
+                leaving.sendall(b"GET /v1/directives?wait=5m HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            ask()
+        assert "connections" not in sidecar.log
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port)))
+            ask()
+        assert "connections" in sidecar.log
 
 
 def flood(sidecar, requests):
