@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 WAL_RESTART_PAGES = 4000
 INCIDENTS_CARRIED = 1000  # into memory, when the disk fails
 
-_CATCH_UP_ROUNDS, _FEW_PAGES = 6, 50
+_CATCH_UP_FOR = 0.25  # seconds, since the next tick waits for it
+_FEW_PAGES = 50
 _CACHE_KIB = 8192  # holds the index pages that a batch for a thousand sessions changes
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
@@ -106,13 +107,12 @@ class Database:
             suppress(sqlite3.Error),
             closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True)) as other,
         ):
-            before = 0
-            for _ in range(_CATCH_UP_ROUNDS):  # each leaves less to `restart_wal`, for which all requests wait
+            before, deadline = 0, time.monotonic() + _CATCH_UP_FOR
+            while True:  # each round leaves less to `restart_wal`, for which all requests wait
                 _, pages, copied = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                if pages <= WAL_RESTART_PAGES or pages - before <= _FEW_PAGES:
-                    break
+                if pages <= WAL_RESTART_PAGES or pages - before <= _FEW_PAGES or time.monotonic() > deadline:
+                    return bool(WAL_RESTART_PAGES < pages <= copied + _FEW_PAGES)  # not while a reader needs the log
                 before = pages
-            return bool(WAL_RESTART_PAGES < pages <= copied + _FEW_PAGES)  # not while a reader needs the log
         return False
 
     def restart_wal(self) -> None:

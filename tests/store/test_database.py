@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -197,7 +198,28 @@ def test_the_log_starts_over_once_no_reader_needs_it(path, monkeypatch):
         assert not store.checkpoint()
     for _ in range(10):
         assert store.checkpoint()
+        write_a_megabyte()  # as under steady writes
         store.restart_wal()
         write_a_megabyte()
 
-    assert log.stat().st_size < 3 << 20
+    assert log.stat().st_size < 4 << 20
+
+
+def test_a_checkpoint_goes_on_until_it_has_caught_up_with_the_writer(path, monkeypatch):
+    store, backlog = Database(path), [1 << 22, 1 << 21, 1 << 20, 1]
+
+    class BesideAWriter(sqlite3.Connection):
+        def execute(self, sql):
+            store.write(
+                "INSERT OR REPLACE INTO state VALUES ('filler', randomblob(8), randomblob(?))", (backlog.pop(0),)
+            )
+            store.commit()
+            store.write("DELETE FROM turns")  # a writer in the middle of a transaction does not start the log over
+            return super().execute(sql)
+
+    monkeypatch.setattr(database, "WAL_RESTART_PAGES", 100)
+    monkeypatch.setattr(database, "_CATCH_UP_FOR", 600)
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=BesideAWriter))
+
+    assert store.checkpoint()
+    assert not backlog
