@@ -61,6 +61,7 @@ class Pipeline:
     def tick(self, now: float, limit: int | None = None) -> None:
         """Lets silence end turns and incidents, in up to `limit` sessions."""
         self._ledger.now = now
+        self._watches.sweep(now)
         for key in [key for key, due in self._due.items() if due <= now][:limit]:
             self._run(key, [], now)
 

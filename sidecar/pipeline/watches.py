@@ -51,9 +51,10 @@ class Watches:
             self._size += len(name) + len(packed) + _OVERHEAD
             self._packings += 1
             if self._size > MAX_PACKED_BYTES or not self._packings % _SWEEP_EVERY:
-                self._sweep(now)
+                self.sweep(now)
 
-    def _sweep(self, now: float) -> None:
+    def sweep(self, now: float) -> None:
+        """Forgets what is past the limit, and a few of those that have been silent for long."""
         while self._size > MAX_PACKED_BYTES:
             for name in self._oldest():
                 self._forget(name)

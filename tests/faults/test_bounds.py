@@ -1,7 +1,7 @@
 """The core's tables, driven far past limits that are made small: once they are full, memory must stop growing."""
 
 import gc
-import tracemalloc
+import sys
 from contextlib import suppress
 
 import pytest
@@ -71,12 +71,12 @@ INVENTIONS = [
 ]
 
 
-def bytes_held_after(world, invent, numbers):
+def blocks_held_after(world, invent, numbers):
     for number in numbers:
         invent(world, f"name{number}")
         world.core.commit(world.now)
     gc.collect()
-    return tracemalloc.get_traced_memory()[0]
+    return sys.getallocatedblocks()
 
 
 @pytest.mark.parametrize("invent", INVENTIONS)
@@ -84,10 +84,7 @@ def test_endless_names_fill_the_tables_and_no_more(invent, monkeypatch):
     for limit, size in LIMITS.items():
         monkeypatch.setattr(f"sidecar.{limit}", size)
     world = World()
-    tracemalloc.start()
-    try:
-        full, later = (bytes_held_after(world, invent, numbers) for numbers in (FILLING, MORE))
-    finally:
-        tracemalloc.stop()
 
-    assert (later - full) / len(MORE) < 60  # a row with a name takes over 100 bytes
+    full, later = (blocks_held_after(world, invent, numbers) for numbers in (FILLING, MORE))
+
+    assert (later - full) / len(MORE) < 0.9  # each name that is kept takes a block

@@ -59,6 +59,25 @@ def test_sessions_that_have_fallen_silent_make_room_for_new_ones():
     assert sum(kept.get(key(number)) is not None for number in range(10_000)) < watches.MAX_UNPACKED + 100
 
 
+def test_a_packed_session_is_kept_for_five_minutes(monkeypatch):
+    monkeypatch.setattr(watches, "MAX_UNPACKED", 0)
+    world = World().play(ok(A), end())
+
+    for silence, is_recalled in [(299, False), (301, True)]:
+        world.wait(silence)
+        assert any("FROM events" in statement for statement in statements_of_a_turn(world, "s")) == is_recalled
+
+
+def test_sessions_that_take_turns_are_not_counted_twice(monkeypatch):
+    monkeypatch.setattr(watches, "MAX_UNPACKED", 2)
+    monkeypatch.setattr(watches, "MAX_PACKED_BYTES", 5000)
+    kept = Watches()
+    for number in list(range(10)) * 100:
+        kept.put(key(number), watch(number), now=0)
+
+    assert all(kept.get(key(number)) for number in range(10))
+
+
 def test_a_packed_session_is_not_read_from_the_database(monkeypatch):
     monkeypatch.setattr(watches, "MAX_UNPACKED", 1)
     world = World()
