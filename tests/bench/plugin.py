@@ -21,12 +21,14 @@ from tests.support.daemon import Sidecar
 from tests.support.plugin import candidate, drive
 
 PAUSE = 5  # between turns, while waiting for the primary to be used again
+WINDING_DOWN = 1  # a message sent sooner after an answer is queued, and on 2026.4.29 a queued turn never sticks
 RECOVERY_LIMIT = 150
 TURN = {"agents": {"defaults": {"model": {"fallbackPersistence": "turn"}}}}
 
 
 async def timed(lab, limit, session="main"):
     """Who answered, if anyone did in time, after how many seconds, and with how many requests to the primary."""
+    await asyncio.sleep(WINDING_DOWN)
     turn, answer = await lab.chat.send("hello", f"agent:main:{session}"), None
     with contextlib.suppress(AssertionError):
         answer = (await reply(lab.chat, turn, limit)).removeprefix("answer from ")
