@@ -15,6 +15,25 @@ const SHY_MS = 5_000; // after a late answer, so that a hung sidecar costs a tur
 const MAX_NOTES = 500;
 const MAX_ANSWER_LENGTH = 1 << 20;
 
+// What the work gives, or null if that takes too long. Time in which the gateway itself has stalled does not count:
+// nothing was sent or read then.
+export function within(ms, work, onLate) {
+  return new Promise((resolve, reject) => {
+    let left = ms;
+    let last = performance.now();
+    const timer = setInterval(() => {
+      const now = performance.now();
+      left -= Math.min(now - last, 2 * TICK_MS);
+      last = now;
+      if (left > 0) return;
+      clearInterval(timer);
+      onLate();
+      resolve(null);
+    }, TICK_MS);
+    work.finally(() => clearInterval(timer)).then(resolve, reject);
+  });
+}
+
 export class Daemon {
   constructor({ url = "http://127.0.0.1:4319", tokenFile, waitMs = WAIT_MS }, gateway, { onOrder, warn }) {
     this.url = new URL(`${url.replace(/\/+$/, "")}/v1/openclaw/plugin`);
@@ -51,24 +70,7 @@ export class Daemon {
   // The answer, or null if there is none in time.
   ask(question, ms = this.waitMs) {
     if (Date.now() < this.shyUntil) return Promise.resolve(null);
-    return new Promise((resolve) => {
-      // Time in which the gateway itself has stalled is not held against the sidecar: nothing was sent or read then.
-      let left = ms;
-      let last = performance.now();
-      const timer = setInterval(() => {
-        const now = performance.now();
-        left -= Math.min(now - last, 2 * TICK_MS);
-        last = now;
-        if (left > 0) return;
-        clearInterval(timer);
-        this.shyUntil = Date.now() + SHY_MS;
-        resolve(null);
-      }, TICK_MS);
-      this.exchange(question).then((answer) => {
-        clearInterval(timer);
-        resolve(answer);
-      });
-    });
+    return within(ms, this.exchange(question), () => (this.shyUntil = Date.now() + SHY_MS));
   }
 
   async flush() {

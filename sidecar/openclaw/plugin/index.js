@@ -152,7 +152,7 @@ class Courier {
   }
 
   endCooldown(run, model) {
-    return this.safely("a cooldown", () => this.profiles.endCooldown(this.api, run, model))();
+    return this.safely("a cooldown", () => this.profiles.endCooldown(this.api, run, model, this.daemon.waitMs))();
   }
 
   halt(run) {

@@ -1,4 +1,5 @@
 // The gateway's auth profiles and its own cooldowns of them. Only providers' names and times leave this file.
+import { within } from "./daemon.js";
 import { modelOf, sdk } from "./gateway.js";
 
 const REFUSED_KEY = /^(auth|session_expired)/;
@@ -26,23 +27,30 @@ export class Profiles {
   }
 
   // Says whether the gateway would now call the model. A refused key, a disabled one and a spent quota stay as they are.
-  async endCooldown(api, run, model) {
+  // The gateway would wait most of a minute for its store's lock. After `ms` the turn goes on, and nothing is written.
+  async endCooldown(api, run, model, ms) {
+    let late = false;
     const isOwn = (profile) => model.startsWith(`${profile?.provider}/`);
     const holdsBack = (profile) => profile.until * 1000 > Date.now() && (profile.model ?? model) === model;
     const updater = ({ profiles, usageStats = {} }) => {
+      if (late) return false;
       const cooling = Object.entries(usageStats).filter(
-        ([id, stats]) =>
-          isOwn(profiles[id]) && stats.cooldownUntil > Date.now() && !REFUSED_KEY.test(stats.cooldownReason),
+        ([id, stats]) => isOwn(profiles[id]) && stats.cooldownUntil > Date.now() && !isUnusable(stats),
       );
       for (const [, stats] of cooling) stats.cooldownUntil = Date.now() - 1;
       return cooling.length > 0;
     };
+    const isCallable = () => this.cooldowns(api, run)?.some((profile) => isOwn(profile) && !holdsBack(profile));
     // An agent has profiles of its own, and inherits those of the main store.
-    for (const agentDir of this.auth ? [folderOf(api, run), undefined] : []) {
-      await this.auth.updateAuthProfileStoreWithLock({ agentDir, updater });
-      if (this.cooldowns(api, run)?.some((profile) => isOwn(profile) && !holdsBack(profile))) return true;
-    }
-    return false;
+    const update = async () => {
+      for (const agentDir of [folderOf(api, run), undefined]) {
+        await this.auth.updateAuthProfileStoreWithLock({ agentDir, updater });
+        if (late) return false;
+        if (isCallable()) return true;
+      }
+      return false;
+    };
+    return Boolean(this.auth && ((await within(ms, update(), () => (late = true))) ?? isCallable()));
   }
 }
 
@@ -67,6 +75,10 @@ function cooldownOf(provider, { cooldownUntil = 0, disabledUntil = 0, blockedUnt
   const only = blockedUntil > Date.now() ? blockedModel : cooldownModel;
   const model = disabledUntil > Date.now() ? undefined : modelOf(provider, only);
   return { provider, model, until: Math.max(cooldownUntil, disabledUntil, blockedUntil) / 1000 };
+}
+
+function isUnusable({ cooldownReason, disabledUntil, blockedUntil, blockedModel }) {
+  return REFUSED_KEY.test(cooldownReason) || disabledUntil > Date.now() || (blockedUntil > Date.now() && !blockedModel);
 }
 
 function folderOf(api, run) {

@@ -8,8 +8,9 @@ const warnings = [];
 const session = { resolveStorePath: () => "", getSessionEntry: () => ({}) };
 plugin.register({
   pluginConfig,
+  config: {},
   logger: { warn: (text) => warnings.push(text) },
-  runtime: { version: "2026.4.29", agent: { session } },
+  runtime: { version: "2026.4.29", agent: { session, resolveAgentDir: () => "agent" } },
   on: (name, hook) => (hooks[name] = hook),
   registerService() {},
 });

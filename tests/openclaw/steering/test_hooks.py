@@ -1,6 +1,9 @@
 """The plugin's own promises: it gives way, never throws, and keeps the conversation to itself."""
 
 import asyncio
+import json
+import time
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -9,6 +12,7 @@ from tests.support.plugin import SESSION, candidate, drive
 from tests.support.programs import free_port
 
 PATIENT = {"waitMs": 5000}
+LATER = int(time.time() + 86_400) * 1000
 MESSAGE = {"role": "assistant", "provider": "one", "model": "a", "content": [{"text": "private words"}]}
 FAILURE = ["before_message_write", {"message": MESSAGE | {"stopReason": "error", "errorMessage": "429 Slow"}}, SESSION]
 TURN = ["before_dispatch", {"content": "private words"}, SESSION]
@@ -81,6 +85,44 @@ async def test_a_model_whose_cooldown_cannot_be_ended_is_not_passed_over(listen)
         return web.json_response({"model": "two/b", "endCooldown": "one/a"})
 
     assert (await drive({"url": await listen(answer), **PATIENT}, candidate("run")))["results"] == [None]
+
+
+@pytest.fixture
+def pass_over(listen, tmp_path, monkeypatch):
+    """Has `one/a` passed over while two providers cool. Gives the hook's result, and the profiles that were changed."""
+    path, bodies = tmp_path / "store.json", []
+    monkeypatch.setenv("NODE_PATH", str(Path(__file__).with_name("sdk")))
+    monkeypatch.setenv("AUTH_STORE", str(path))
+
+    async def answer(request):
+        bodies.append(await request.text())
+        return web.json_response({"model": "two/b", "endCooldown": "one/a"})
+
+    async def run(locked=False, **stats):
+        profiles = {f"{name}:me": {"provider": name, "key": "private key"} for name in ("one", "other")}
+        before = {name: {"cooldownUntil": LATER, "cooldownReason": "rate_limit", **stats} for name in profiles}
+        path.write_text(json.dumps({"profiles": profiles, "usageStats": before, "locked": locked}))
+        [result] = (await drive({"url": await listen(answer), "waitMs": 2000}, candidate("run")))["results"]
+        after = json.loads(path.read_text())
+        assert after["profiles"] == profiles
+        assert '"provider":"other"' in bodies[0]
+        assert not any("private" in body or ":me" in body for body in bodies)
+        return result, [name for name in profiles if after["usageStats"][name] != before[name]]
+
+    return run
+
+
+async def test_passing_a_model_over_ends_its_own_providers_cooldown(pass_over):
+    assert await pass_over() == ({"providerOverride": "two", "modelOverride": "b"}, ["one:me"])
+
+
+@pytest.mark.parametrize("stats", [{"cooldownReason": "auth"}, {"disabledUntil": LATER}, {"blockedUntil": LATER}])
+async def test_a_key_that_is_refused_disabled_or_spent_is_left_as_it_is(pass_over, stats):
+    assert await pass_over(**stats) == (None, [])
+
+
+async def test_a_locked_auth_store_is_given_up_and_not_written_later(pass_over):
+    assert await pass_over(locked=True) == (None, [])
 
 
 async def test_prompts_replies_and_tool_data_stay_in_the_gateway(listen):
