@@ -14,10 +14,11 @@ TESTS = {version: type("Cases", (), {}) for version in GATEWAYS}
 TestOn4_29, TestOn9_6 = TESTS.values()
 
 
-def case(**settings):
+def case(quick=(), **settings):
     def register(body):
         for version, gateway in GATEWAYS.items():
-            setattr(TESTS[version], body.__name__, staticmethod(gateway.case(**settings)(body)))
+            test = gateway.case(**settings)(body)
+            setattr(TESTS[version], body.__name__, staticmethod(pytest.mark.quick(test) if version in quick else test))
 
     return register
 
@@ -40,7 +41,7 @@ async def test_a_cooling_primary_that_was_passed_over_answers_when_the_fallback_
     assert was_probed(agent, "a")
 
 
-@case()
+@case(quick=[V9_6])
 async def test_a_cooling_primary_is_passed_over_and_is_still_there_for_a_later_turn(agent):
     await cool_the_primary(agent)
     before = len(agent.called("a"))
