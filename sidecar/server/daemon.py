@@ -96,7 +96,7 @@ async def serve(options: Options) -> None:
         try:
             await daemon.start()
             gc.freeze()
-            gc.set_threshold(3000)  # a request's objects die by themselves; looking for cycles among them is waste
+            gc.set_threshold(50_000)  # a request's objects die by themselves, and each search for cycles holds hooks up
             await stopping.wait()
             log.info("Stopping")
         finally:

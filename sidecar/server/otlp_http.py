@@ -12,13 +12,13 @@ from google.rpc import code_pb2, status_pb2
 
 from sidecar.ingest.otlp.limits import TooLargeError
 from sidecar.ingest.otlp.records import Signal
+from sidecar.ingest.pacing import give_way
 from sidecar.model.base import InputError
 from sidecar.server.otlp_receiver import MAX_BODY, RETRY_AFTER, OverloadError, Receiver
 from sidecar.server.otlp_replies import reply_to
 
 READ_WITHIN = 30.0
 
-_CHUNK = 128 << 10  # copying more at once would hold up a hook
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _ENCODINGS = ("", "identity", "none", "gzip", "deflate")  # aiohttp decompresses as the body is read
 _CODES = {
@@ -79,11 +79,11 @@ async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:
     body = BytesIO()
     try:
         async with asyncio.timeout(READ_WITHIN):
-            async for chunk in request.content.iter_chunked(_CHUNK):
+            async for chunk in request.content.iter_any():
                 _check_size(body.tell() + len(chunk))
                 claim(len(chunk))
                 body.write(chunk)
-                await asyncio.sleep(0)  # a compressed body goes on giving chunks without ever waiting
+                await give_way()  # a compressed body goes on giving chunks without ever waiting
     except TimeoutError:
         raise _RefusalError(408, f"the body did not arrive within {READ_WITHIN:g} s") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):

@@ -13,7 +13,7 @@ from sidecar.store.schema import MIGRATIONS, migrate, version_of
 
 log = logging.getLogger(__name__)
 
-WAL_RESTART_PAGES = 4000
+WAL_RESTART_PAGES = 10_000
 INCIDENTS_CARRIED = 1000  # into memory, when the disk fails
 
 _CATCH_UP_FOR = 0.25  # seconds, since the next tick waits for it
@@ -198,7 +198,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         path.touch(0o600)
     connection = sqlite3.connect(path, isolation_level=None, timeout=0.2)
     try:
-        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "journal_size_limit=33554432"):
+        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "journal_size_limit=67108864"):
             connection.execute(f"PRAGMA {pragma}")
         connection.execute(f"PRAGMA cache_size=-{_CACHE_KIB}")
         if not version_of(connection) and connection.execute("SELECT 1 FROM sqlite_master").fetchall():
