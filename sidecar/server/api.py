@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from sidecar.engine.refusals import EngineError
+from sidecar.ingest.pacing import callers
 from sidecar.model.base import DEFAULT_RUNTIME, MAX_NAME_LENGTH, Name, Record, SessionKey, json_marks
 from sidecar.model.durations import DURATION_PATTERN
 from sidecar.model.routes import MODEL_PATTERN
@@ -81,6 +82,7 @@ class Endpoint(NamedTuple):
         decode = msgspec.json.Decoder(self.body).decode if self.body else None
 
         async def handle(request: web.Request) -> web.Response:
+            callers.note()
             try:
                 for name, value in request.match_info.items():
                     if len(value) > MAX_NAME_LENGTH:

@@ -11,7 +11,7 @@ from sidecar.export.passthrough import Passthrough
 from sidecar.hub import Hub
 from sidecar.ingest.otlp.reader import SpanReader
 from sidecar.ingest.otlp.records import LogRecord, Signal
-from sidecar.ingest.pacing import paced
+from sidecar.ingest.pacing import callers, paced
 from sidecar.model.events import Event
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ MAX_PENDING_BYTES = 96 * 2**20
 MAX_PENDING_REQUESTS = 256
 RETRY_AFTER = 1  # seconds
 
-_EVENTS_AT_ONCE = 8  # more cost less each, but hold up a hook for longer
+_FEW_EVENTS, _MANY_EVENTS = 8, 48  # taken at once; more cost less each, but hold up a hook for longer
 _TICK = 0.5
 
 
@@ -106,7 +106,7 @@ class Receiver:
 
         def take_some(event: Event) -> None:
             events.append(event)
-            if len(events) == _EVENTS_AT_ONCE:
+            if len(events) >= _FEW_EVENTS and (callers.expected or len(events) >= _MANY_EVENTS):
                 self._hub.core.take(events, time.time())
                 events.clear()
 

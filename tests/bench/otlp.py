@@ -9,7 +9,7 @@ import os
 import statistics
 import sys
 import time
-from itertools import cycle
+from itertools import chain, cycle
 from random import Random
 
 import aiohttp
@@ -21,7 +21,7 @@ from tests.bench.servers import running, serve_baseline
 from tests.support.otlp import PROTOBUF, capture, chat, request
 
 BATCH = 512  # the SDKs' default
-BATCHES, WARM_UP, ROUND = 62, 2, 10
+BATCHES, WARM_UP, ROUND = 122, 2, 2
 HOOK_CALLS, FLOODS = 1500, 3
 AGENTS = ["anthropic-healthy", "anthropic-toolwork", "langchain-toolwork", "langchain-parallel", "pydanticai-fallback"]
 LOOPS = ["anthropic-storm", "langchain-loop", "openai-loop", "pydanticai-loop"]
@@ -88,10 +88,12 @@ def prepared(workload, count):
     return [next(batches) for _ in range(count)]
 
 
-async def spans_per_cpu_second(batches):
+async def spans_per_cpu_second(batches, hooked):
     """Of the daemon and of the baseline, which take turns so that a drift in the machine's speed meets both."""
     async with running() as sidecar, running(baseline="tests.bench.otlp") as bare:
         servers = (sidecar, bare)
+        if hooked:
+            await sidecar.post("/v1/events", [])
         for server in servers:
             await send(server.http, batches[:WARM_UP])
         before = [server.cpu_seconds() for server in servers]
@@ -130,7 +132,7 @@ async def flood(bystander=None):
             command = [sys.executable, "-m", "sidecar", "report", "--data", data]
             await (await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.DEVNULL)).wait()
 
-    batches = prepared("agents at work", 2 * BATCHES)
+    batches = prepared("agents at work", BATCHES)
     async with running() as sidecar:
         session = (bystander or sidecar).http
         await scale.play(sidecar, turns=45_000, sessions=1000, dice=Random(0))
@@ -143,21 +145,25 @@ async def flood(bystander=None):
         busy = await hook_latencies(session, lambda _: not pouring.done())
         await asyncio.gather(pouring, reporting)
         assert sender.exitcode == 0
+    return idle, busy
+
+
+def show_latencies(asked, floods):
+    """Of all floods together, since the p99 of one rests on a few dozen calls."""
     for name, place in [("p50", 49), ("p99", 98)]:
-        calm, flooded = (statistics.quantiles(taken, n=100)[place] for taken in (idle, busy))
-        asked = "bystander" if bystander else "hook"
-        print(f"{asked:9} {name} in a flood {flooded:7.2f} ms   idle {calm:7.2f} ms   ratio {flooded / calm:.1f}")
+        calm, busy = (statistics.quantiles(chain(*runs), n=100)[place] for runs in zip(*floods, strict=True))
+        each = ", ".join(f"{statistics.quantiles(taken, n=100)[place]:.1f}" for _, taken in floods)
+        print(f"{asked:9} {name} in a flood {busy:5.2f} ms ({each})   idle {calm:5.2f} ms   ratio {busy / calm:.1f}")
 
 
 async def main():
-    for workload in WORKLOADS:
-        batches = prepared(workload, BATCHES)
-        own, baseline = await spans_per_cpu_second(batches)
-        print(f"{workload:15} {own:8,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
-    for _ in range(FLOODS):
-        await flood()
+    for workload, hooked in [*((workload, False) for workload in WORKLOADS), ("agents at work", True)]:
+        own, baseline = await spans_per_cpu_second(prepared(workload, BATCHES), hooked)
+        name = workload + ", after a hook call" * hooked
+        print(f"{name:34} {own:7,.0f} spans/CPU s   only decoding {baseline:8,.0f}   ratio {own / baseline:.2f}")
+    show_latencies("hook", [await flood() for _ in range(FLOODS)])
     async with running(baseline="tests.bench.hooks") as bare:
-        await flood(bare)
+        show_latencies("bystander", [await flood(bare) for _ in range(FLOODS)])
 
 
 if __name__ == "__main__":
