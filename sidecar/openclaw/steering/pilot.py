@@ -69,7 +69,8 @@ class Pilot:
             log.info("%s is down: the turn in %s moves on", printable(model), printable(run.session))
             return order(action="leave", model=target)
         successor = self._chooser.successor(run, model, self._rules, now)
-        if traits.pulls_back and run.relapse and link and successor:
+        # A job would fail for the profile that a pin drops, which the plugin can keep only between two candidates.
+        if traits.pulls_back and run.relapse and link and successor and not run.is_job:
             run.cut = True
             return order(action="interrupt") if await self._pin(link, run, model, successor) else None
         return None
@@ -80,6 +81,7 @@ class Pilot:
         run.first_choice = question.offered or (override.model if override else primary)
         run.just_chosen = self.just_chosen.pop(run.session, False) is None
         if question.trigger == "cron":
+            run.is_job = True
             run.own_model = True  # until the gateway says otherwise, which may be too late for this answer
             self._lookups.add(lookup := asyncio.create_task(self._look_up_job(run, question)))
             lookup.add_done_callback(self._lookups.discard)
@@ -156,6 +158,7 @@ class Pilot:
                 return False
             if lease.away_from:
                 self._hub.health.suspect(lease.away_from[0], "unknown", self._rules, lease.since)
+            link.activity.pulse(run.session).beat()  # or the lease could be given back before its pin is made
             leases.table.put(key, lease)
             await self._hub.commit()
             if not await link.sessions.set_model(row, new, is_as_left):

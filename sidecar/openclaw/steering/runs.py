@@ -37,6 +37,7 @@ class Run(Struct, omit_defaults=True):
     halted: bool = False
     resting: bool = False
     chat_only: bool = True  # no person waits for it in a channel
+    is_job: bool = False  # a cron job's
     first_choice: str | None = None
     override: Override | None = None  # as of the latest question
     own_model: bool = False  # a user or a job has named its model

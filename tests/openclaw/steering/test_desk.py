@@ -221,3 +221,35 @@ async def test_an_agent_with_fallbacks_of_its_own_is_pinned_for_one_turn_even_to
         await line.candidate("run", None, patient=True)
         await line.call("run", "429 Rate limit exceeded")
     assert (link.lease(SESSION).model, link.lease(SESSION).away_from) == (C, ())
+
+
+async def test_a_session_is_busy_while_its_pin_is_made_so_that_the_lease_is_not_given_back_first():
+    line, busy = Line("2026.3.28"), []
+    await line.hub.ingest([failed(A, time=time.time(), wait=600)])
+
+    class SlowStore(SessionStore):
+        def _answer(self, params):
+            if params.get("model"):
+                busy.append(link.activity.is_busy({"key": SESSION}))
+            return super()._answer(params)
+
+    async with SlowStore().serving() as url, connect(Address(url), Device()) as gateway:
+        link = line.attach(gateway)
+        assert await line.candidate("run", None, patient=True) == B
+    assert busy == [True]
+
+
+@pytest.mark.parametrize(("trigger", "orders"), [("user", [("interrupt", None)]), ("cron", [])])
+async def test_a_relapse_is_interrupted_but_not_in_a_job_which_would_fail_for_it(trigger, orders):
+    class JobStore(SessionStore):
+        def _answer(self, params):
+            if "includeDisabled" in params:
+                return {"ok": True, "payload": {"jobs": [{"id": "job", "payload": {}}]}}
+            return super()._answer(params)
+
+    line = Line("2026.3.28")
+    await line.hub.ingest([failed(A, time=time.time(), wait=600), failed(B, time=time.time() - 5, wait=1)])
+    async with JobStore().serving() as url, connect(Address(url), Device()) as gateway:
+        line.attach(gateway)
+        await line.candidate("run", None, patient=True, trigger=trigger, job="job")
+        assert await line.call("run", "429 Rate limit exceeded") == orders
