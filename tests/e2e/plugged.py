@@ -18,16 +18,18 @@ class PluggedGateway(SharedGateway):
     """The cases in `last` have the gateway and the sidecar to themselves, once the others are through.
 
     Later gateways spend much time on each agent, so there the cases with one chain take turns at one, and its rules.
+    They also inherit the gateway's cooldowns from each other, which those in `apart` cannot bear.
     """
 
     def __init__(self, version):
         super().__init__(version, prepare=plug_in_patiently, profiles=True)
-        self.last = set()
+        self.last, self.apart = set(), set()
 
     async def _run(self, items, folder):
         cases, lanes, outcomes = {item: self._cases[item.function] for item in items}, {}, {}
         for item, case in cases.items():
-            lanes.setdefault(item if self._version == V3_28 else (case.chain, case.two_keys), []).append(item)
+            is_apart = self._version == V3_28 or case.body in self.apart
+            lanes.setdefault(item if is_apart else (case.chain, case.two_keys), []).append(item)
         merged = [
             replace(cases[lane[0]], rules=next(filter(None, (cases[item].rules for item in lane)), None))
             for lane in lanes.values()

@@ -18,11 +18,12 @@ TestOn3_28, TestOn4_29, TestOn9_6 = TESTS.values()
 LOOK = Tool("read", {"path": "notes.txt"})
 
 
-def case(*versions, quick=(), last=False, **settings):
+def case(*versions, quick=(), last=False, apart=False, **settings):
     def register(body):
         for version in versions or GATEWAYS:
             test = GATEWAYS[version].case(**settings)(body)
             GATEWAYS[version].last |= {body} if last else set()
+            GATEWAYS[version].apart |= {body} if apart else set()
             setattr(TESTS[version], body.__name__, staticmethod(pytest.mark.quick(test) if version in quick else test))
 
     return register
@@ -139,7 +140,7 @@ async def test_a_cron_job_is_answered_in_an_outage(agent):
     assert [await agent.run_job(job), await agent.run_job(job)] == ["b", "b"]
 
 
-@case()
+@case(apart=True)
 async def test_a_cron_job_keeps_a_model_of_its_own(agent):
     await outage(agent)
     agent.set(a="ok")
