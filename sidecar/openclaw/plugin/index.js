@@ -8,6 +8,7 @@ import { assumedCooldowns, Profiles, providersWithSpares } from "./profiles.js";
 const ID = "failover-sidecar";
 const MAX_RUNS = 1000;
 const MAX_ERROR_LENGTH = 2000;
+const LEAST_LOCK_WAIT_MS = 40;
 const OUTCOMES = { error: "failed", aborted: "aborted" };
 
 class Courier {
@@ -69,10 +70,11 @@ class Courier {
       spares: providersWithSpares(this.api),
       profiles: this.profiles.cooldowns(this.api, run) ?? (offered ? assumedCooldowns(this.api) : []),
     };
+    const deadline = performance.now() + this.daemon.waitMs;
     let answer = await this.daemon.ask(question);
     if (answer?.pinning) answer = await this.daemon.ask({ ...question, patient: true }, PIN_MS);
     if (answer?.keepProfile) await this.safely("a pin", gateway.restoreProfile)(this.api, run, entry, answer.model);
-    if (answer?.endCooldown && !(await this.endCooldown(run, answer.endCooldown))) answer = {};
+    if (answer?.endCooldown && !(await this.endCooldown(run, answer.endCooldown, deadline))) answer = {};
     // If the sidecar is gone by now, what it passed over earlier takes the place of what has been tried for it.
     let model = /^[^/]+\/./.test(answer?.model) ? answer.model : offered;
     while (!answer && run.passedOver.has(model)) model = take(run.passedOver, model);
@@ -151,8 +153,9 @@ class Courier {
     }
   }
 
-  endCooldown(run, model) {
-    return this.safely("a cooldown", () => this.profiles.endCooldown(this.api, run, model, this.daemon.waitMs))();
+  endCooldown(run, model, deadline) {
+    const ms = Math.max(deadline - performance.now(), LEAST_LOCK_WAIT_MS);
+    return this.safely("a cooldown", () => this.profiles.endCooldown(this.api, run, model, ms))();
   }
 
   halt(run) {
