@@ -84,7 +84,27 @@ async def test_one_rate_limit_that_a_retry_mends_causes_no_switch(agent):
     assert (agent.called("b"), await agent.override()) == ([], None)
 
 
-@case(chain="abc", quick=GATEWAYS)
+async def state_waits(agent, **waits):
+    """The sidecar hears of a 429 from elsewhere, and the gateway does not."""
+    failure = {"type": "attempt", "session": "elsewhere", "outcome": "failed"}
+    events = [
+        {**failure, "model": agent.model(letter), "error": {"status": 429, "headers": {"retry-after": str(wait)}}}
+        for letter, wait in waits.items()
+    ]
+    await tell(agent.sidecar, "POST", "/v1/events", events)
+
+
+@case(V4_29, chain="abc", quick=[V4_29], apart=True)
+async def test_a_users_model_is_called_even_if_the_sidecar_holds_it_for_down(agent):
+    """2026.4.29 itself refuses a user's model for 30 s after it has failed there, with or without the plugin."""
+    await state_waits(agent, a=600, b=600)
+    await agent.choose("b")
+    assert await ask(agent, "second") == "c"
+    assert [await ask(agent), await ask(agent)] == ["b", "b"]
+    assert await agent.override() == "b"
+
+
+@case(V3_28, V9_6, chain="abc", quick=GATEWAYS)
 async def test_a_users_model_is_called_even_if_it_is_known_to_be_down(agent):
     await agent.choose("b")
     agent.set(a=429, b=429)
@@ -103,13 +123,7 @@ async def test_the_second_fallback_answers_when_the_first_fails_too(agent):
 
 @case(V3_28, chain="abc")
 async def test_a_pin_that_moves_on_in_its_own_turn_is_still_returned(agent):
-    failure = {"type": "attempt", "session": "elsewhere", "outcome": "failed"}
-    waits = {"a": "600", "b": "1"}  # the fallback's is over by the next turn, which leaves it on probation
-    events = [
-        {**failure, "model": agent.model(letter), "error": {"status": 429, "headers": {"retry-after": wait}}}
-        for letter, wait in waits.items()
-    ]
-    await tell(agent.sidecar, "POST", "/v1/events", events)
+    await state_waits(agent, a=600, b=1)  # the fallback's is over by the next turn, which leaves it on probation
     await asyncio.sleep(3)
     agent.set(a=429, b=429)
     assert (await ask(agent), agent.called("a")) == ("c", [])
