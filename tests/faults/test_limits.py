@@ -223,8 +223,9 @@ def invent(sidecar, first, count):
         sidecar.call("POST", "/v1/events", [event for events in loops for event in events])
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(21_000, marks=pytest.mark.slow)])
-def test_endless_names_grow_neither_the_metrics_nor_the_status_nor_memory(fresh, count):
+# The larger round still adds to the packed detector state, which may take 32 MiB. test_bounds.py fills that too.
+@pytest.mark.parametrize(("count", "growth"), [(1000, 25), pytest.param(21_000, 25 + 32, marks=pytest.mark.slow)])
+def test_endless_names_grow_neither_the_metrics_nor_the_status_and_memory_little(fresh, count, growth):
     def measure():
         series, listed = fresh.send("GET", "/metrics")[1].count(b"\n"), status(fresh)
         return series, [len(listed[key]) for key in ("runtimes", "cooldowns", "directives")], peak_megabytes(fresh)
@@ -236,7 +237,7 @@ def test_endless_names_grow_neither_the_metrics_nor_the_status_nor_memory(fresh,
 
     assert later_series <= series
     assert later_lengths == lengths
-    assert later_megabytes - megabytes < 25
+    assert later_megabytes - megabytes < growth
     waiting = fresh.call("GET", "/v1/directives?runtime=invented-0")["directives"]
     assert len(waiting) == (2 * count <= 20_000)
     assert_it_works(fresh)
