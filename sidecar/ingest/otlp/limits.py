@@ -63,8 +63,6 @@ def _fields(body: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
 def _varint(body: bytes, at: int) -> tuple[int, int]:
     if at < len(body) and body[at] < 128:
         return body[at], at + 1
-    if at + 1 < len(body) and body[at + 1] < 128:  # the size of most records
-        return body[at] - 128 + (body[at + 1] << 7), at + 2
     value = 0
     for place, byte in enumerate(body[at : at + 10]):
         value |= (byte & 127) << 7 * place
