@@ -22,6 +22,7 @@ COMMANDS = {
     "simulate": "Play an outage against your rules.",
     "pin": "Pin a session to a model.",
     "unpin": "Return a session's pin.",
+    "unblock": "Lift a session's block.",
     "cooldown": "Clear cooldowns.",
     "notify": "Send a sample notification.",
 }

@@ -50,6 +50,7 @@ def _for_people(status: "Status", incidents: list["Incident"], url: str) -> str:
         "Open": view.open(incidents),
         "Cooling": view.cooling,
         "Pinned": view.pins,
+        "Blocked": view.blocks,
         "Pending": view.pending,
         "Attached": view.attached,
         "To attach": [] if view.attached else [Row(*way) for way in WAYS_IN.items()],

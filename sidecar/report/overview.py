@@ -11,7 +11,7 @@ from sidecar.model.durations import spell
 from sidecar.model.incidents import Incident
 from sidecar.model.wording import counted, session_name, shortened
 from sidecar.report import words
-from sidecar.report.status import CoolingRoute, Pin, Status
+from sidecar.report.status import BlockedSession, CoolingRoute, Pin, Status
 from sidecar.report.story import Story
 
 MAX_ROWS = 20
@@ -52,6 +52,7 @@ class Overview:
             "open incident": status.open_incidents,
             "cooling route": len(status.cooldowns),
             "pinned session": len(status.pins),
+            "blocked session": len(status.blocks),
         }
         parts = [counted(count, noun) for noun, count in counts.items() if count]
         if parts:
@@ -97,6 +98,10 @@ class Overview:
         return _cut([self._pin(pin) for pin in self.status.pins])
 
     @property
+    def blocks(self) -> list[Row]:
+        return _cut([self._block(block) for block in self.status.blocks])
+
+    @property
     def pending(self) -> list[Row]:
         return _cut(
             [
@@ -135,6 +140,10 @@ class Overview:
         end = f"until {self._clock.near(pin.until, self.status.now)} or later" if pin.until else "until `sidecar unpin`"
         back = f", then back to {shortened(pin.replaced)}" if pin.replaced else ""
         return Row(session_name(SessionKey(pin.runtime, pin.session)), f"on {shortened(pin.model)} {end}{back}")
+
+    def _block(self, block: BlockedSession) -> Row:
+        until = self._clock.near(block.until, self.status.now)
+        return Row(shortened(block.session), f"no turns until {until} or `sidecar unblock`, for {block.incident}")
 
 
 def _problems(name: str, told: dict[str, Any]) -> Iterator[Row]:

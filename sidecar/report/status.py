@@ -1,8 +1,9 @@
 """The daemon's state of the moment, as `GET /v1/status` gives it."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sidecar.detect.breaker import Breaker
 from sidecar.engine.health import Health, ScopeKind
@@ -10,6 +11,9 @@ from sidecar.model.base import Record, to_datetime
 from sidecar.model.errors import ErrorClass
 from sidecar.model.events import Origin
 from sidecar.model.incidents import Directive
+
+if TYPE_CHECKING:
+    from sidecar.openclaw.steering.refusals import Block
 
 MAX_LISTED = 200  # of each kind, newest first
 
@@ -47,6 +51,18 @@ class Pin(Record):
     incident: str | None
 
 
+class BlockedSession(Record):
+    """One whose turns the OpenClaw plugin refuses."""
+
+    session: str
+    until: datetime
+    incident: str | None
+
+    @staticmethod
+    def of(block: "Block") -> "BlockedSession":
+        return BlockedSession(block.directive.session, to_datetime(block.until), block.directive.incident)
+
+
 class Status(Record, kw_only=True):
     version: str
     started: datetime
@@ -59,6 +75,7 @@ class Status(Record, kw_only=True):
     open_incidents: int
     cooldowns: list[CoolingRoute]
     pins: list[Pin]
+    blocks: list[BlockedSession] = []  # an older daemon gives none
     directives: list[Directive]
     services: dict[str, Any]
 
@@ -86,6 +103,10 @@ def pins(breaker: Breaker, now: float) -> list[Pin]:
         since = to_datetime(lease.since)
         listed.append(Pin(lease.runtime, lease.session, lease.model, lease.replaced, since, until, lease.incident))
     return listed
+
+
+def blocked_sessions(blocks: Iterable["Block"]) -> list[BlockedSession]:
+    return [BlockedSession.of(block) for block in islice(blocks, MAX_LISTED)]
 
 
 def pending_directives(breaker: Breaker) -> list[Directive]:

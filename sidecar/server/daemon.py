@@ -18,6 +18,7 @@ from sidecar import __version__
 from sidecar.core import Core
 from sidecar.hub import Hub
 from sidecar.model.base import InputError
+from sidecar.openclaw.steering.desk import Desk
 from sidecar.rules.load import load_rules
 from sidecar.server.api import MAX_BODY_BYTES, Endpoint, Endpoints
 from sidecar.server.guard import Guard, is_loopback
@@ -37,6 +38,8 @@ FLUSH_SERVICES = 5.0
 
 
 class Daemon:
+    plugin: Desk  # set by `wire`
+
     def __init__(self, options: Options) -> None:
         self.options, self.started, self.ready = options, datetime.now(UTC), False
         token, telemetry_token = read_token(options.token_file), read_token(options.telemetry_token_file)

@@ -1,12 +1,13 @@
-"""The API behind the manual levers: pin, unpin and clearing cooldowns."""
+"""The API behind the manual levers: pin, unpin, unblock and clearing cooldowns."""
 
 import time
 from typing import TYPE_CHECKING
 
-from sidecar.model.base import Name, Record
+from sidecar.model.base import DEFAULT_RUNTIME, Name, Record
 from sidecar.model.durations import Duration, seconds
 from sidecar.model.incidents import Directive
 from sidecar.model.routes import Model
+from sidecar.report.status import BlockedSession
 from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
 
 if TYPE_CHECKING:
@@ -72,6 +73,17 @@ async def unpin_session(daemon: "Daemon", call: Call) -> PinAnswer:
         raise RefusalError(404, f"`session` {key.session!r} of runtime {key.runtime!r} is not pinned")
     await daemon.hub.commit()
     return PinAnswer(directive)
+
+
+@endpoints.add("DELETE", "/v1/sessions/{session}/block", answer=BlockedSession, refusals=(404,))
+async def unblock_session(daemon: "Daemon", call: Call) -> BlockedSession:
+    """Lift a block of the OpenClaw plugin before its time. Other runtimes keep their own blocks."""
+    key = call.session
+    block = daemon.plugin.refusals.lift(key.session) if key.runtime == DEFAULT_RUNTIME else None
+    if block is None:
+        raise RefusalError(404, f"`session` {key.session!r} is not blocked by the OpenClaw plugin")
+    await daemon.hub.commit()
+    return BlockedSession.of(block)
 
 
 @endpoints.add("DELETE", "/v1/cooldowns", query=CooldownQuery, answer=Cleared)

@@ -15,7 +15,7 @@ from sidecar.engine.settings import EngineRules
 from sidecar.model.base import Name, Record
 from sidecar.model.events import Event
 from sidecar.model.incidents import Incident, Kind
-from sidecar.report.status import RulesState, Status, cooling_routes, pending_directives, pins
+from sidecar.report.status import RulesState, Status, blocked_sessions, cooling_routes, pending_directives, pins
 from sidecar.report.turn import MAX_TURN_EVENTS, TurnStory, tell_turn
 from sidecar.server.api import Call, Endpoints, RefusalError, RuntimeQuery
 from sidecar.store.history import Filter, History
@@ -120,6 +120,7 @@ def status_of(daemon: "Daemon") -> Status:
         open_incidents=sum(core.history.count_incidents(Filter(only_open=True)).values()),
         cooldowns=cooling_routes(core.health, now),
         pins=pins(core.breaker, now),
+        blocks=blocked_sessions(daemon.plugin.refusals.blocks()),
         directives=pending_directives(core.breaker),
         services=daemon.services.status(),
     )

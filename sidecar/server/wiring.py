@@ -39,11 +39,11 @@ def wire(daemon: "Daemon") -> None:
     add_otlp(daemon, feed)
     for path in options.log:
         services.add(f"log {path}", NamedLog(feed, path))
-    plugin = add_plugin(daemon, feed)
+    daemon.plugin = add_plugin(daemon, feed)
     if target := Target.of(options.openclaw, options.gateway, options.gateway_token_file):
         attachment = Attachment(hub, feed, target, options.data, daemon.reloader.lay_under)
         services.add("openclaw", attachment)
-        plugin.join(attachment)
+        daemon.plugin.join(attachment)
         if target.local:
             config_watch = ConfigWatch(target.state_dir, attachment.take_config, daemon.reloader.note_config_problem)
             daemon.reloader.reload_listeners.append(config_watch.reload)

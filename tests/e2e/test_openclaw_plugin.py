@@ -222,6 +222,8 @@ async def test_a_blocked_session_is_told_so_and_calls_no_model(agent):
     assert "takes no turns until" in await ask(agent)
     assert len(agent.called()) == before
     assert await ask(agent, "second") == "a"
+    await tell(agent.sidecar, "DELETE", f"/v1/sessions/{agent.session}/block")
+    assert await ask(agent) == "a"
 
 
 # From here on, 2026.9.6 has keys disabled after a 401.

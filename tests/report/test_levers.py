@@ -1,7 +1,8 @@
-"""`status`, `pin`, `unpin` and `cooldown clear`, against a real daemon."""
+"""`status`, `pin`, `unpin`, `unblock` and `cooldown clear`, against a real daemon."""
 
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -78,6 +79,33 @@ def test_a_pin_is_the_override_where_the_engine_drives(ask, daemon):
     assert daemon.call("GET", "/v1/sessions/s/override")["modelOverride"] is None
 
 
+def test_a_block_is_listed_and_stays_lifted_over_a_restart(sidecar, serve):
+    daemon, session = serve({"detectors": {"toolLoop": {"mode": "act", "action": "block"}}}), HOSTILE[2]
+
+    def ask(*args, **how):
+        return " ".join(sidecar(*args, "--url", daemon.url, **how).split())
+
+    def as_plugin(**report):
+        return daemon.call("POST", "/v1/openclaw/plugin", {"protocol": 1, "boot": "boot", **report})
+
+    def refusal():
+        return as_plugin(question={"type": "turn", "session": session}).get("refusal")
+
+    poll = {"type": "tool", "time": time.time(), "session": session, "run": "r", "name": "poll", "fingerprint": "same"}
+    as_plugin(notes=[poll | {"seq": number} for number in range(1, 11)])
+    assert "takes no turns until" in refusal()
+    text, [incident] = ask("status"), daemon.incidents()
+    assert ["1 blocked session" in text, f"`sidecar unblock`, for {incident['id']}" in text] == [True, True]
+    assert text.isprintable()
+
+    assert ask("unblock", session).startswith("Unblocked \\x1b")
+
+    daemon.kill()
+    daemon.start()
+    assert (refusal(), daemon.call("GET", "/v1/status")["blocks"]) == (None, [])
+    assert "is not blocked" in ask("unblock", session, exits=2)
+
+
 def test_cooldown_clear_takes_only_what_is_named(ask, daemon):
     daemon.call("POST", "/v1/events", Night.just_now().turn().failed(OPUS).failed(GPT).events)
 
@@ -96,7 +124,7 @@ def test_the_token(sidecar, serve, tmp_path):
     assert "No open incident" in sidecar("status", "--url", daemon.url, "--token-file", token)
 
 
-@pytest.mark.parametrize("command", ["status", "pin s a/b", "unpin s", "cooldown clear", "explain last"])
+@pytest.mark.parametrize("command", ["status", "pin s a/b", "unpin s", "unblock s", "cooldown clear", "explain last"])
 def test_with_no_daemon_it_says_how_to_start_one(sidecar, command):
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))

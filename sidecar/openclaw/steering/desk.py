@@ -43,7 +43,7 @@ class Desk:
         self._attachment: Attachment | None = None
         self._runs, self._chooser = Runs(hub.classify), Chooser(hub.health)
         self._pilot = Pilot(hub, self._runs, self._chooser, self._link)
-        self._refusals = Refusals(hub, self._runs, self._link)
+        self.refusals = Refusals(hub, self._runs, self._link)
         self._numbers: LRUCache[str, int] = LRUCache(16)  # the last note of each start of the plugin
         self._heard, self._version = 0.0, ""
         hub.keep("plugin.runs", self._runs.table)
@@ -57,7 +57,7 @@ class Desk:
         return time.time() - self._heard < SILENCE
 
     def claims(self, directive: Directive) -> bool:
-        return self.active and self._refusals.claims(directive)
+        return self.active and self.refusals.claims(directive)
 
     def status(self) -> Json:
         if self.active:
@@ -70,7 +70,7 @@ class Desk:
             if events := self._runs.expire(time.time()):
                 await self._hub.ingest(events)
             if self.active:
-                await self._refusals.take_blocks()
+                await self.refusals.take_blocks()
 
     async def hear(self, report: Report) -> Answer:
         self._heard, self._version = time.time(), report.gateway
@@ -89,11 +89,11 @@ class Desk:
             self._feed.teach(run=question.run, session_id=question.session_id, key=question.session)
             answer = await self._pilot.answer(question, traits)
         elif isinstance(question, TurnQuestion):
-            answer.refusal = self._refusals.refusal(question.session)
+            answer.refusal = self.refusals.refusal(question.session)
         await self._hub.commit()
         for run in touched.values():
             is_over = isinstance(question, ModelQuestion) and question.run == run.id
-            order = await self._refusals.halt(run) or (None if is_over else await self._pilot.cut_short(run, traits))
+            order = await self.refusals.halt(run) or (None if is_over else await self._pilot.cut_short(run, traits))
             answer.orders += [order] if order else []
         return answer
 
@@ -101,7 +101,7 @@ class Desk:
         run, events = self._runs.take(note, boot)
         now = time.time()
         if isinstance(note, HaltedNote):
-            self._refusals.halted(run, note.directive)
+            self.refusals.halted(run, note.directive)
         elif isinstance(note, CallNote) and note.outcome == "failed":
             stated_wait = any(isinstance(event, Attempt) and event.wait for event in events)
             self._chooser.note_failure(run, note.model, stated_wait, note.time)

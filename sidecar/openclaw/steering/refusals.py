@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -51,10 +51,18 @@ class Refusals:
 
     def refusal(self, session: str) -> str | None:
         block = self._blocks.rows.get(session)
-        if block is None or block.until <= time.time() or self._hub.observing:
+        if block is None or not self._holds(block):
             return None
         until = block.directive.until
         return f"{block.directive.message} This session takes no turns until {until:%Y-%m-%d %H:%M:%S} UTC."
+
+    def blocks(self) -> Iterator[Block]:
+        """Those in force, newest first."""
+        return (block for block in reversed(self._blocks.rows.values()) if self._holds(block))
+
+    def lift(self, session: str) -> Block | None:
+        block = self._blocks.rows.get(session)
+        return self._blocks.drop(session) if block and self._holds(block) else None
 
     async def take_blocks(self) -> None:
         for order in self._hub.core.breaker.waiting(DEFAULT_RUNTIME, ORIGINS):
@@ -89,6 +97,9 @@ class Refusals:
         if (link := self._link()) and directive.message:
             self._telling.add(task := asyncio.create_task(_tell(link, run, directive.message)))
             task.add_done_callback(self._telling.discard)
+
+    def _holds(self, block: Block) -> bool:
+        return block.until > time.time() and not self._hub.observing
 
 
 async def _tell(link: Link, run: Run, message: str) -> None:

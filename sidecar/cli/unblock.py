@@ -1,0 +1,29 @@
+"""`sidecar unblock`: let a blocked session take turns again."""
+
+import click
+
+from sidecar.cli.options import name
+from sidecar.cli.output import emit, json_option
+from sidecar.cli.remote import Remote, in_path, with_daemon
+
+
+@click.command("unblock")
+@click.argument("session", callback=name)
+@json_option
+@with_daemon
+def command(daemon: Remote, session: str, form: str) -> None:
+    """Lift a session's block before its time.
+
+    This is for the blocks of the OpenClaw plugin, which `sidecar status` lists. Other runtimes keep their own.
+
+    \b
+    Examples:
+      sidecar unblock agent:main:main
+    """
+    import msgspec
+
+    from sidecar.model.wording import shortened
+    from sidecar.report.status import BlockedSession
+
+    lifted = daemon.call("DELETE", f"/v1/sessions/{in_path(session)}/block", BlockedSession)
+    emit(msgspec.json.encode(lifted) if form == "json" else f"Unblocked {shortened(lifted.session)}.")
