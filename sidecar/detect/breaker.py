@@ -200,7 +200,7 @@ class Breaker:
                 model=remedy.model,
                 replaced=finding.users_choice,
                 since=now,
-                away_from=tuple(filter(None, [finding.evidence.other, *unfit_models(finding)])),
+                away_from=tuple(filter(None, [finding.evidence.other, *unfit_models(finding)]))[:1],
                 incident=incident.id,
                 origin=finding.origin,
             )
@@ -221,8 +221,9 @@ class Breaker:
             if earlier.lease:
                 self._cancel(earlier, f"replaced by a later {order.directive.action}", now, in_hand)
         self.orders.add(order)
-        for oldest in self.orders.crowded_out():
-            self._cancel(oldest, "too many directives were waiting", now, in_hand)
+        while crowded_out := self.orders.crowded_out():
+            for oldest in crowded_out:
+                self._cancel(oldest, "too many directives were waiting", now, in_hand)
         return order.directive
 
     def _record(self, incident: Incident, directive: Directive, why: str, now: float) -> None:

@@ -8,11 +8,12 @@ from sidecar.model.base import Record, SessionKey
 from sidecar.model.errors import ErrorClass
 from sidecar.model.events import Origin
 from sidecar.model.incidents import Directive, Lease
-from sidecar.model.table import Table
+from sidecar.model.table import WeighedTable, weight_of
 
 MAX_HANDED_OVER = 1000  # in one answer
 MAX_WAITING_SESSIONS = 20_000  # with a pending directive
 MAX_SETTLED = 10_000  # kept so that a late or repeated acknowledgement is understood
+MAX_ORDER_BYTES = 32 << 20  # of the names in pending and settled ones
 
 
 class Order(Record, kw_only=True, omit_defaults=True):
@@ -35,14 +36,14 @@ class Order(Record, kw_only=True, omit_defaults=True):
 
 class Orders:
     def __init__(self) -> None:
-        self.table: Table[str, Order] = Table(str, Order)
+        self.table = WeighedTable(str, Order, _weigh, MAX_ORDER_BYTES)
         self.issued = 0
         self._by_runtime: dict[str, dict[str, Order]] = {}
         self._by_session: dict[SessionKey, list[Order]] = {}
         self._settled: OrderedDict[str, None] = OrderedDict()
 
     def resume(self) -> None:
-        for order in self.table.rows.values():
+        for order in list(self.table.rows.values()):
             self._index(order)
 
     def add(self, order: Order) -> None:
@@ -72,7 +73,8 @@ class Orders:
 
     def crowded_out(self) -> list[Order]:
         """Those of the session that has waited longest, once too many wait."""
-        return self.of_session(next(iter(self._by_session))) if len(self._by_session) > MAX_WAITING_SESSIONS else []
+        crowded = len(self._by_session) > MAX_WAITING_SESSIONS or (self.table.heavy and len(self._by_session) > 1)
+        return self.of_session(next(iter(self._by_session))) if crowded else []
 
     def all_pending(self) -> list[Order]:
         return [order for orders in self._by_session.values() for order in orders]
@@ -81,7 +83,12 @@ class Orders:
         if order.pending:
             self._by_runtime.setdefault(order.runtime, {})[order.directive.id] = order
             self._by_session.setdefault(order.key, []).append(order)
-            return
-        self._settled[order.directive.id] = None
-        if len(self._settled) > MAX_SETTLED:
+        else:
+            self._settled[order.directive.id] = None
+        while len(self._settled) > (0 if self.table.heavy else MAX_SETTLED):
             self.table.drop(self._settled.popitem(last=False)[0])
+
+
+def _weigh(directive_id: str, order: Order) -> int:
+    told = order.directive
+    return weight_of(order.runtime, told.session, told.model, told.pinned, told.turn)

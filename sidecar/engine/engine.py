@@ -19,12 +19,13 @@ from sidecar.model.decisions import Decision, OutcomeReport, TurnRequest
 from sidecar.model.errors import Verdict
 from sidecar.model.events import Event
 from sidecar.model.routes import Override, Route, provider_of
-from sidecar.model.table import Table
+from sidecar.model.table import Table, WeighedTable, weight_of
 
 TURN_SILENCE = 3600.0
 MAX_RUNNING_TURNS = 200_000
 MAX_TURNS_OF_SESSION = 1000
 MAX_ENDED_TURNS = 5000  # kept so that a repeated report gets the same answer
+MAX_TURN_BYTES = 128 << 20  # of the names in running and ended turns
 
 
 class Engine:
@@ -34,7 +35,7 @@ class Engine:
 
     def __init__(self, rules: EngineRules, health: Health, random: Random, emit: Callable[[Event], None]) -> None:
         self.health, self.overrides = health, Overrides()
-        self.turns: Table[TurnKey, Turn] = Table(TurnKey, Turn)
+        self.turns = WeighedTable(TurnKey, Turn, _weigh, MAX_TURN_BYTES)
         self.rulebooks: Table[int, EngineRules] = Table(int, EngineRules)
         self._random, self._emit = random, emit
         self._running: dict[SessionKey, tuple[Turn, ...]] = {}
@@ -77,8 +78,7 @@ class Engine:
             if known.session != session:
                 raise ConflictError(f"`turn` {request.turn!r} belongs to another session")
             return known.decision
-        if self.running_turns >= MAX_RUNNING_TURNS or len(self._running.get(session, ())) >= MAX_TURNS_OF_SESSION:
-            raise FullError(f"too many running turns: {MAX_RUNNING_TURNS} in all, {MAX_TURNS_OF_SESSION} a session")
+        self._make_room(session)
         turn = self._new_turn(request, session, now)
         just_chosen = not turn.runtime_stores and self.overrides.use_choice(session)
         self._transition(turn, now).begin(just_chosen)
@@ -128,6 +128,16 @@ class Engine:
             else:
                 self._ended.pop(turn.key, None)
                 self.turns.drop(turn.key)
+
+    def _make_room(self, session: SessionKey) -> None:
+        if self.running_turns >= MAX_RUNNING_TURNS or len(self._running.get(session, ())) >= MAX_TURNS_OF_SESSION:
+            raise FullError(f"too many running turns: {MAX_RUNNING_TURNS} in all, {MAX_TURNS_OF_SESSION} a session")
+        while self.turns.heavy:
+            oldest = next(iter(self._ended), None)
+            if oldest is None or oldest in (self.turns.unsaved or ()):  # its end must reach the store first
+                raise FullError(f"too many running turns: their names and chains fill {MAX_TURN_BYTES >> 20} MiB")
+            del self._ended[oldest]
+            self.turns.drop(oldest)
 
     def _new_turn(self, request: TurnRequest, session: SessionKey, now: float) -> Turn:
         plan = self.rules.plan(request.agent)
@@ -214,6 +224,12 @@ class Engine:
 def _distinct(*models: str) -> tuple[str, ...]:
     """Cached, so that turns with the same chain share one copy of it."""
     return tuple(dict.fromkeys(models))
+
+
+def _weigh(key: TurnKey, turn: Turn) -> int:
+    chain = () if turn.chain_from_rules else turn.chain
+    override = (turn.override.model, turn.override.profile) if turn.override else ()
+    return weight_of(key.turn, *turn.session, turn.agent, turn.traceparent, *chain, *override)
 
 
 def _named_route(choice: Override | None) -> Route | None:

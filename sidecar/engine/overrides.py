@@ -7,9 +7,10 @@ from sidecar.engine.refusals import FullError
 from sidecar.engine.settings import EngineRules
 from sidecar.model.base import Record, SessionKey
 from sidecar.model.routes import Override
-from sidecar.model.table import Table
+from sidecar.model.table import WeighedTable, weight_of
 
 MAX_OVERRIDES = 200_000  # of each source
+MAX_OVERRIDE_BYTES = 64 << 20  # of their names
 
 
 class UserChoice(Record, frozen=True, omit_defaults=True, gc=False):
@@ -26,8 +27,8 @@ class StoredFallback(Record, frozen=True, omit_defaults=True, gc=False):
 
 class Overrides:
     def __init__(self) -> None:
-        self.chosen: Table[SessionKey, UserChoice] = Table(SessionKey, UserChoice)
-        self.fallbacks: Table[SessionKey, StoredFallback] = Table(SessionKey, StoredFallback)
+        self.chosen = WeighedTable(SessionKey, UserChoice, _weigh_choice, MAX_OVERRIDE_BYTES)
+        self.fallbacks = WeighedTable(SessionKey, StoredFallback, _weigh_fallback, MAX_OVERRIDE_BYTES)
 
     def get(self, session: SessionKey) -> Override | None:
         if choice := self.chosen.rows.get(session):
@@ -36,10 +37,13 @@ class Overrides:
         return Override(fallback.model, "auto") if fallback else None
 
     def choose(self, session: SessionKey, model: str, profile: str | None) -> None:
-        if session not in self.chosen.rows and len(self.chosen.rows) >= MAX_OVERRIDES:
+        old, new = self.chosen.rows.get(session), UserChoice(intern(model), profile, unused=True)
+        if old is None and len(self.chosen.rows) >= MAX_OVERRIDES:
             raise FullError(f"{MAX_OVERRIDES} sessions already have a user override; clear some first")
+        if self.chosen.heavy and (old is None or _weigh_choice(session, new) > _weigh_choice(session, old)):
+            raise FullError(f"the names in users' overrides fill {MAX_OVERRIDE_BYTES >> 20} MiB; clear some first")
         self.fallbacks.drop(session)
-        self.chosen.put(session, UserChoice(intern(model), profile, unused=True))
+        self.chosen.put(session, new)
 
     def use_choice(self, session: SessionKey) -> bool:
         """Whether the user has only just chosen. True once."""
@@ -63,3 +67,11 @@ class Overrides:
             fallback = self.fallbacks.rows.get(session)
             if fallback and fallback.from_rules and fallback.model not in rules.plan(fallback.agent).chain:
                 self.fallbacks.drop(session)
+
+
+def _weigh_choice(session: SessionKey, choice: UserChoice) -> int:
+    return weight_of(*session, choice.model, choice.profile)
+
+
+def _weigh_fallback(session: SessionKey, fallback: StoredFallback) -> int:
+    return weight_of(*session, fallback.model, fallback.agent)

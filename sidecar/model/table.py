@@ -1,6 +1,7 @@
 """State that must outlive the process, kept by code that does no I/O."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
@@ -17,6 +18,10 @@ class Table(Generic[K, V]):
         self.key_type, self.value_type = key_type, value_type
         self.rows: OrderedDict[K, V] = OrderedDict()
         self.unsaved: set[K] | None = None  # a set once a store is attached
+
+    def load(self, key: K, value: V) -> None:
+        """Takes a row from the store, unless it has a newer one."""
+        self.rows.setdefault(key, value)
 
     def put(self, key: K, value: V) -> None:
         self.rows[key] = value
@@ -38,3 +43,47 @@ class Table(Generic[K, V]):
         """Drops the rows that have gone longest without a change."""
         while len(self.rows) > size:
             self.drop(next(iter(self.rows)))
+
+
+class WeighedTable(Table[K, V]):
+    """For a table so long that its count alone does not bound its memory, as a name may take 4 KB.
+
+    `weigh` must read only what never changes in a row.
+    """
+
+    def __init__(self, key_type: Any, value_type: Any, weigh: Callable[[K, V], int], max_weight: int) -> None:
+        super().__init__(key_type, value_type)
+        self._weigh, self._room = weigh, max_weight
+
+    @property
+    def heavy(self) -> bool:
+        return self._room < 0
+
+    def load(self, key: K, value: V) -> None:
+        if self.rows.setdefault(key, value) is value:
+            self._room -= self._weigh(key, value)
+
+    def put(self, key: K, value: V) -> None:
+        if (old := self.rows.get(key)) is not value:
+            self._room -= self._weigh(key, value) - (0 if old is None else self._weigh(key, old))
+        super().put(key, value)
+
+    def drop(self, key: K) -> V | None:
+        value = super().drop(key)
+        if value is not None:
+            self._room += self._weigh(key, value)
+        return value
+
+    def trim(self, size: int) -> None:
+        super().trim(size)
+        while self.heavy:
+            self.drop(next(iter(self.rows)))
+
+
+def weight_of(*names: str | None) -> int:
+    """The bytes that they take at most. Past ASCII a character takes up to 4, and as many in the cached UTF-8."""
+    weight = 0
+    for name in names:
+        if name:
+            weight += 56 + (len(name) if name.isascii() else 8 * len(name))
+    return weight

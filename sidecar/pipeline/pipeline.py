@@ -20,10 +20,10 @@ from sidecar.engine.health import Health
 from sidecar.model.base import SessionKey
 from sidecar.model.events import Attempt, Event, Switch
 from sidecar.pipeline.archive import Archive, Position, Snapshot
+from sidecar.pipeline.awaited import Awaited
 from sidecar.pipeline.ledger import Ledger
 from sidecar.pipeline.watches import Watch, Watches
 
-MAX_AWAITED_SESSIONS = 100_000  # whose silence will mean something
 MAX_REPLAY = 4096  # an event that this many of its session have overtaken is only stored
 SNAPSHOT_EVERY = 64
 CHEAP_REPLAY = 8  # a session that took more events to recall gets a snapshot, so that it is cheaper next time
@@ -39,8 +39,9 @@ class Pipeline:
     ) -> None:
         self.rules = rules
         self._health, self._archive, self._ledger, self._breaker = health, archive, ledger, breaker
-        self._watches = Watches()
-        self._due: dict[SessionKey, float] = dict.fromkeys(archive.sessions_with_open_incidents(), 0.0)
+        self._watches, self._awaited = Watches(), Awaited()
+        for key in archive.sessions_with_open_incidents():
+            self._awaited.put(key, 0.0)
 
     def take(self, events: Iterable[Event], now: float) -> list[Event]:
         """Gives the events that were new, as they were stored."""
@@ -62,7 +63,7 @@ class Pipeline:
         """Lets silence end turns and incidents, in up to `limit` sessions."""
         self._ledger.now = now
         self._watches.sweep(now)
-        for key in [key for key, due in self._due.items() if due <= now][:limit]:
+        for key in self._awaited.due_by(now)[:limit]:
             self._run(key, [], now)
 
     def clock_went_back(self, now: float) -> None:
@@ -71,7 +72,7 @@ class Pipeline:
         self._watches = Watches()
         for key in self._archive.sessions_with_open_incidents():
             self._ledger.end_future_incidents(key, now + CLOCK_SLACK, self._breaker)
-            self._due[key] = now
+            self._awaited.put(key, now)
 
     def state_of(self, key: SessionKey, now: float) -> SessionState:
         self._ledger.now = now
@@ -124,8 +125,9 @@ class Pipeline:
                 self._snapshot(key, watch, now)
         if recalled and watch.unsnapped >= CHEAP_REPLAY:
             self._snapshot(key, watch, now)
+        watch.unweighed += len(placed)
         self._watches.put(key, watch, now)
-        self._await(key, session.due())
+        self._awaited.put(key, session.due())
         return watch.state
 
     def _rewind(
@@ -135,7 +137,7 @@ class Pipeline:
         watch = Watch(SessionState())
         if snapshot:
             with suppress(msgspec.DecodeError, ValueError, TypeError):  # the events make up for a damaged one
-                watch = Watch(_decode(snapshot.state), snapshot.position)
+                watch = Watch(_decode(snapshot.state), snapshot.position, weight=len(snapshot.state))
         placed = self._archive.events_after(key, watch.position, horizon, limit and limit + 1)
         if limit and len(placed) > limit:
             watch, placed = self._rewind(key, inf, None, horizon)
@@ -147,10 +149,3 @@ class Pipeline:
     def _snapshot(self, key: SessionKey, watch: Watch, now: float) -> None:
         self._archive.save_snapshot(key, Snapshot(watch.state.clock, watch.position, _encode(watch.state)), now)
         watch.unsnapped = 0
-
-    def _await(self, key: SessionKey, due: float | None) -> None:
-        self._due.pop(key, None)
-        if due is not None:
-            self._due[key] = due
-            if len(self._due) > MAX_AWAITED_SESSIONS:
-                del self._due[next(iter(self._due))]  # it is looked at again with its next event, or after a restart

@@ -26,7 +26,7 @@ class StateKeeper:
         table.unsaved = set(table.rows)
         rows = self._database.read("SELECT key, value FROM state WHERE name = ? ORDER BY rowid", (name,))
         for key, value in readable(lambda key, value: (keys(key), values(value)), rows):
-            table.rows.setdefault(key, value)
+            table.load(key, value)
         self._tables.append((name, table, table.unsaved))
 
     def keep_turns(self, turns: Table[TurnKey, Turn], now: float) -> None:
@@ -37,7 +37,7 @@ class StateKeeper:
             (now - TURN_SILENCE, MAX_ENDED_TURNS),
         )
         for turn in readable(decode_turn, rows):
-            turns.rows[turn.key] = turn
+            turns.load(turn.key, turn)
         self._turns, turns.unsaved = turns, set()
 
     def save(self) -> None:

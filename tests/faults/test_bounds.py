@@ -6,12 +6,13 @@ from contextlib import suppress
 
 import pytest
 
+from sidecar.engine.engine import TURN_SILENCE
 from sidecar.engine.refusals import FullError
 from sidecar.model.base import DEFAULT_RUNTIME, SessionKey
 from sidecar.model.decisions import OutcomeReport, TurnRequest
 from tests.support.core import A, B, World, failed, pull_back, tool
 
-LIMITS = {
+COUNTS = {
     "detect.leases.MAX_LEASES": 20,
     "detect.orders.MAX_SETTLED": 20,
     "detect.orders.MAX_WAITING_SESSIONS": 20,
@@ -19,9 +20,21 @@ LIMITS = {
     "engine.engine.MAX_RUNNING_TURNS": 20,
     "engine.health.MAX_COOLDOWNS": 20,
     "engine.overrides.MAX_OVERRIDES": 20,
-    "pipeline.pipeline.MAX_AWAITED_SESSIONS": 20,
+    "pipeline.awaited.MAX_AWAITED_SESSIONS": 20,
     "pipeline.watches.MAX_PACKED_BYTES": 4000,
     "pipeline.watches.MAX_UNPACKED": 20,
+}
+WEIGHTS = COUNTS | {
+    "detect.orders.MAX_ORDER_BYTES": 4000,
+    "detect.orders.MAX_SETTLED": 10_000,
+    "detect.orders.MAX_WAITING_SESSIONS": 10_000,
+    "engine.engine.MAX_ENDED_TURNS": 10_000,
+    "engine.engine.MAX_RUNNING_TURNS": 10_000,
+    "engine.engine.MAX_TURN_BYTES": 4000,
+    "engine.overrides.MAX_OVERRIDE_BYTES": 4000,
+    "engine.overrides.MAX_OVERRIDES": 10_000,
+    "pipeline.awaited.MAX_AWAITED_BYTES": 4000,
+    "pipeline.awaited.MAX_AWAITED_SESSIONS": 10_000,
 }
 FILLING, MORE = range(1100), range(1100, 1500)  # the largest cache has 1,024 entries
 
@@ -79,12 +92,51 @@ def blocks_held_after(world, invent, numbers):
     return sys.getallocatedblocks()
 
 
+@pytest.mark.parametrize("limits", [COUNTS, WEIGHTS], ids=["by count", "by weight"])
 @pytest.mark.parametrize("invent", INVENTIONS)
-def test_endless_names_fill_the_tables_and_no_more(invent, monkeypatch):
-    for limit, size in LIMITS.items():
+def test_endless_names_fill_the_tables_and_no_more(invent, limits, monkeypatch):
+    for limit, size in limits.items():
         monkeypatch.setattr(f"sidecar.{limit}", size)
     world = World()
 
     full, later = (blocks_held_after(world, invent, numbers) for numbers in (FILLING, MORE))
 
     assert (later - full) / len(MORE) < 0.9  # each name that is kept takes a block
+
+
+def test_names_weigh_the_same_after_a_restart_and_nothing_once_they_are_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr("sidecar.engine.engine.MAX_TURN_BYTES", 4000)
+    monkeypatch.setattr("sidecar.engine.overrides.MAX_OVERRIDE_BYTES", 4000)
+    world = World(path=tmp_path / "sidecar.db")
+
+    def fill(prefix):
+        for number in range(100):
+            running_turn(world, f"{prefix}{number}")
+            users_choice(world, f"{prefix}x{number}")
+            world.core.commit(world.now)
+        return world.core.engine.running_turns, len(world.core.engine.overrides.chosen.rows)
+
+    held = fill("a")
+    world.crash()
+    after_restart = fill("b")
+    world.wait(2 * TURN_SILENCE)
+    for session in list(world.core.engine.overrides.chosen.rows):
+        world.core.engine.overrides.clear(session)
+
+    assert 0 < min(held) <= max(held) < 100
+    assert after_restart == held
+    assert fill("c") == held
+
+
+def test_sessions_with_much_to_watch_are_packed_sooner(monkeypatch):
+    monkeypatch.setattr("sidecar.pipeline.watches.MAX_UNPACKED_BYTES", 20_000)
+    monkeypatch.setattr("sidecar.pipeline.watches.MAX_PACKED_BYTES", 4000)
+
+    def busy_session(world, name):
+        world.play(*(tool(f"{name}-{step}", session=name) for step in range(10)), gap=0.001)
+
+    world = World()
+
+    full, later = (blocks_held_after(world, busy_session, numbers) for numbers in (range(100), range(100, 200)))
+
+    assert (later - full) / 100 < 0.9

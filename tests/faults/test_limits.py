@@ -1,6 +1,5 @@
 """Input at and past each limit of docs/limits.md, against a daemon that has the memory of the shipped deployments."""
 
-import asyncio
 import gzip
 import re
 import resource
@@ -8,29 +7,21 @@ import select
 import socket
 import subprocess
 import sys
-from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from importlib import import_module
 from pathlib import Path
 
-import aiohttp
 import pytest
 
-from tests.faults.traffic import RULES, A, B, answer, assert_it_works, loop, peak_megabytes, status
+from tests.faults.traffic import MIB, RULES, A, B, answer, assert_it_works, cap_memory
 from tests.support.daemon import SIDECAR, Sidecar, eventually
 from tests.support.otlp import PROTOBUF
 from tests.support.programs import free_port
 
-MIB = 1 << 20
-MEMORY_CAP = 512 * MIB
 GZIP = {"Content-Encoding": "gzip"}
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps and reads memory as Linux does")
-
-
-def cap_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
 
 @pytest.fixture(scope="module")
@@ -44,14 +35,6 @@ def shared(tmp_path_factory):
 def sidecar(shared):
     shared.log_file.write_text("")
     return shared
-
-
-@pytest.fixture
-def fresh(tmp_path):
-    started = Sidecar(tmp_path, RULES).start(preexec_fn=cap_memory)
-    yield started
-    print(f"peak {peak_megabytes(started):.0f} MB")
-    started.kill()
 
 
 def failure_with(error):
@@ -190,67 +173,6 @@ def test_a_busy_connection_outlasts_silent_ones_and_closed_ones_do_not_count(tmp
             stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port)))
             ask()
         assert "connections" in sidecar.log
-
-
-def flood(sidecar, requests):
-    """Sends (method, path, body) from many connections at once, and counts the statuses."""
-
-    async def send_all():
-        statuses = Counter()
-
-        async def send_some():
-            for method, path, body in requests:
-                async with http.request(method, path, json=body) as response:
-                    statuses[response.status] += 1
-
-        async with aiohttp.ClientSession(sidecar.url) as http:
-            await asyncio.gather(*(send_some() for _ in range(32)))
-        return statuses
-
-    return asyncio.run(send_all())
-
-
-def test_a_session_with_endless_turns_is_refused_alone(sidecar):
-    assert flood(sidecar, (("POST", "/v1/turns", {"session": "endless"}) for _ in range(1010))) == {200: 1000, 429: 10}
-    assert_it_works(sidecar)
-
-
-def invent(sidecar, first, count):
-    """Loops that nobody ends or acknowledges, each with a session, model, turn, agent and runtime of its own."""
-    for start in range(first, first + count, 500):
-        names = (f"invented-{number}" for number in range(start, start + 500))
-        loops = (loop(name, f"{name}/a", turn=name, agent=name, runtime=name) for name in names)
-        sidecar.call("POST", "/v1/events", [event for events in loops for event in events])
-
-
-# The larger round still adds to the packed detector state, which may take 32 MiB. test_bounds.py fills that too.
-@pytest.mark.parametrize(("count", "growth"), [(1000, 25), pytest.param(21_000, 25 + 32, marks=pytest.mark.slow)])
-def test_endless_names_grow_neither_the_metrics_nor_the_status_and_memory_little(fresh, count, growth):
-    def measure():
-        series, listed = fresh.send("GET", "/metrics")[1].count(b"\n"), status(fresh)
-        return series, [len(listed[key]) for key in ("runtimes", "cooldowns", "directives")], peak_megabytes(fresh)
-
-    invent(fresh, 0, count)
-    series, lengths, megabytes = measure()
-    invent(fresh, count, count)
-    later_series, later_lengths, later_megabytes = measure()
-
-    assert later_series <= series
-    assert later_lengths == lengths
-    assert later_megabytes - megabytes < growth
-    waiting = fresh.call("GET", "/v1/directives?runtime=invented-0")["directives"]
-    assert len(waiting) == (2 * count <= 20_000)
-    assert_it_works(fresh)
-
-
-@pytest.mark.slow
-def test_endless_running_turns_are_refused_at_the_limit_and_the_running_ones_go_on(fresh):
-    turns = (("POST", "/v1/turns", {"session": f"s{number}", "turn": f"t{number}"}) for number in range(200_100))
-
-    assert flood(fresh, turns) == {200: 200_000, 429: 100}
-
-    assert fresh.call("POST", "/v1/turns/t0/outcome", {"attempt": 1, "ok": True})["model"] == A
-    assert_it_works(fresh)
 
 
 def laughs():

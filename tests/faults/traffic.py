@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import resource
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,8 @@ from sidecar.store.schema import FILE_NAME
 
 A, B = "one/a", "two/b"
 RULES = {"agents": {"defaults": {"model": {"primary": A, "fallbacks": [B]}}}}
+MIB = 1 << 20
+MEMORY_CAP = 512 * MIB  # as in deploy/
 
 _names = itertools.count()
 
@@ -68,3 +71,7 @@ def stored(sidecar, sql):
 
 def peak_megabytes(sidecar):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{sidecar.process.pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))

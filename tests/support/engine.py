@@ -130,7 +130,7 @@ class Bench:
         tables = self.tables()
         for (name, key), value in sorted(self.disk.items()):
             table = tables[name]
-            table.rows[msgpack.decode(key, type=table.key_type)] = _decode(value, table.value_type)
+            table.load(msgpack.decode(key, type=table.key_type), _decode(value, table.value_type))
         for table in tables.values():
             table.unsaved = set()
         self.engine.resume()

@@ -1,0 +1,31 @@
+"""The sessions whose silence will mean something, each with the time at which it will."""
+
+from sidecar.model.base import SessionKey
+from sidecar.model.table import weight_of
+
+MAX_AWAITED_SESSIONS = 100_000
+MAX_AWAITED_BYTES = 32 << 20  # of their names
+
+
+class Awaited:
+    """Past a limit the oldest goes. It is looked at again with its next event, or after a restart."""
+
+    def __init__(self) -> None:
+        self._due: dict[SessionKey, float] = {}  # no Table: it is scanned every second, and a plain dict does that fast
+        self._weight = 0
+
+    def put(self, key: SessionKey, due: float | None) -> None:
+        if key in self._due:
+            self._drop(key)
+        if due is not None:
+            self._due[key] = due
+            self._weight += weight_of(*key)
+            while len(self._due) > MAX_AWAITED_SESSIONS or self._weight > MAX_AWAITED_BYTES:
+                self._drop(next(iter(self._due)))
+
+    def due_by(self, now: float) -> list[SessionKey]:
+        return [key for key, due in self._due.items() if due <= now]
+
+    def _drop(self, key: SessionKey) -> None:
+        del self._due[key]
+        self._weight -= weight_of(*key)
