@@ -13,6 +13,7 @@ from sidecar.model.table import WeighedTable, weight_of
 MAX_HANDED_OVER = 1000  # in one answer
 MAX_WAITING_SESSIONS = 20_000  # with a pending directive
 MAX_SETTLED = 10_000  # kept so that a late or repeated acknowledgement is understood
+MIN_SETTLED = 1000  # kept even when bytes are short; with the longest names they take 20 MB
 MAX_ORDER_BYTES = 32 << 20  # of the names in pending and settled ones
 
 
@@ -83,9 +84,12 @@ class Orders:
         if order.pending:
             self._by_runtime.setdefault(order.runtime, {})[order.directive.id] = order
             self._by_session.setdefault(order.key, []).append(order)
+        elif self.table.heavy and order.handed_over is None:  # nobody can acknowledge it
+            self._settled.pop(order.directive.id, None)
+            self.table.drop(order.directive.id)
         else:
             self._settled[order.directive.id] = None
-        while len(self._settled) > (0 if self.table.heavy else MAX_SETTLED):
+        while len(self._settled) > (MIN_SETTLED if self.table.heavy else MAX_SETTLED):
             self.table.drop(self._settled.popitem(last=False)[0])
 
 

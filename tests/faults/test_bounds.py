@@ -28,6 +28,7 @@ WEIGHTS = COUNTS | {
     "detect.orders.MAX_ORDER_BYTES": 4000,
     "detect.orders.MAX_SETTLED": 10_000,
     "detect.orders.MAX_WAITING_SESSIONS": 10_000,
+    "detect.orders.MIN_SETTLED": 5,
     "engine.engine.MAX_ENDED_TURNS": 10_000,
     "engine.engine.MAX_RUNNING_TURNS": 10_000,
     "engine.engine.MAX_TURN_BYTES": 4000,
@@ -126,6 +127,21 @@ def test_names_weigh_the_same_after_a_restart_and_nothing_once_they_are_gone(tmp
     assert 0 < min(held) <= max(held) < 100
     assert after_restart == held
     assert fill("c") == held
+
+
+def test_a_pin_that_is_crowded_out_in_a_runtimes_hands_still_gets_its_lease(monkeypatch):
+    monkeypatch.setattr("sidecar.detect.orders.MAX_ORDER_BYTES", 4000)
+    monkeypatch.setattr("sidecar.detect.orders.MIN_SETTLED", 5)
+    world, key = World(), SessionKey(DEFAULT_RUNTIME, "ordinary")
+    breaker = world.core.breaker
+    pin = breaker.pin_by_hand(key, B, None, world.now)
+    breaker.hand_over(DEFAULT_RUNTIME, world.now)
+    for number in range(200):
+        breaker.pin_by_hand(SessionKey("flood", f"name{number}"), B, None, world.now)
+
+    assert not breaker.orders.of_session(key)
+    assert world.core.acknowledge(pin.id, True, None, world.now)
+    assert breaker.leases.table.rows[key].model == B
 
 
 def test_sessions_with_much_to_watch_are_packed_sooner(monkeypatch):
