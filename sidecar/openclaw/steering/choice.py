@@ -62,7 +62,10 @@ class Chooser:
         offered, options = question.offered, self._options(run, rules)
         if offered is None or not options:
             return Choice()
-        untried = [model for model in dict.fromkeys([offered, *options]) if model not in question.tried]
+        # A candidate that the gateway skipped has lost its place, and would take that of one passed over.
+        earlier = options[: options.index(offered)] if offered in options else ()
+        gone = {*question.tried, *(model for model in earlier if model not in run.offers)}
+        untried = [model for model in dict.fromkeys([offered, *options]) if model not in gone]
         cooling = [model for model in untried if is_skipped(model, question.profiles, now)]
         if offered in cooling and not may_write:
             return Choice()

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from sidecar.model.decisions import MAX_CHAIN_LENGTH
 from sidecar.model.errors import Classify, ProviderError
 from sidecar.model.events import Attempt, Event, Switch, ToolCall, TurnEnd, TurnOutcome
 from sidecar.model.routes import Override, provider_of
@@ -46,6 +47,7 @@ class Run(Struct, omit_defaults=True):
     steered: bool = False
     committed: bool = False  # it has spoken or used a tool, so it cannot begin again
     spent: list[str] = []  # failed and given up
+    offers: list[str] = []  # the gateway's candidates so far
     # The candidate that is running.
     candidates: int = 0
     offered: str | None = None
@@ -87,6 +89,8 @@ class Runs:
             run.outcome = "failed"
         if run.model and run.outcome == "failed" and run.model not in run.spent:
             run.spent.append(run.model)
+        if question.offered and question.offered not in run.offers:
+            run.offers = [*run.offers, question.offered][-MAX_CHAIN_LENGTH:]
         run.override, run.spares, run.resting = question.override, question.spares, False
         run.chat_only = question.trigger != "user" or question.channel in (None, "webchat")
         return run, [] if run.by_log else events

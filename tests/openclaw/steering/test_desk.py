@@ -122,6 +122,14 @@ async def test_a_fallback_that_the_gateway_would_refuse_waits_for_its_own_place(
     assert ran == [C, B, A]
 
 
+async def test_a_fallback_that_the_gateway_skipped_does_not_take_the_place_of_the_primary():
+    line = Line()
+    await line.outage()
+    assert await line.candidate("next", A, **cooling(B)) == C
+    await line.call("next", "429 Rate limit exceeded")
+    assert await line.candidate("next", C) == A
+
+
 async def test_a_model_that_began_to_cool_after_it_was_passed_over_is_still_tried():
     line = Line(chain=(A, B))
     await line.outage()
