@@ -9,6 +9,7 @@ export class Profiles {
   // Also called at the gateway's start, so that no turn waits for it.
   load() {
     this.auth ??= sdk("provider-auth");
+    this.inUse ??= this.auth.resolveAuthProfileOrder ?? sdk("agent-runtime").resolveAuthProfileOrder;
   }
 
   // Null if the gateway does not show them. 2026.3.28 skips a candidate whose profiles all cool, and tells no hook.
@@ -17,10 +18,12 @@ export class Profiles {
     try {
       this.load();
       const store = this.auth.ensureAuthProfileStore(folderOf(api, run), { allowKeychainPrompt: false });
-      const used = ([id, { provider }]) => api.config.auth?.order?.[provider]?.includes(id) ?? true;
-      return Object.entries(store.profiles ?? {})
-        .filter(used)
-        .map(([id, { provider }]) => cooldownOf(provider, store.usageStats?.[id] ?? {}));
+      // A store also holds profiles that the gateway never uses, and which so never cool: an expired token, for one.
+      const copy = { ...store, usageStats: structuredClone(store.usageStats) }; // asking clears what has run out
+      const providers = new Set(Object.values(store.profiles ?? {}).map((profile) => profile.provider));
+      return [...providers].flatMap((provider) =>
+        this.inUse({ cfg: api.config, store: copy, provider }).map((id) => cooldownOf(provider, store.usageStats?.[id] ?? {})),
+      );
     } catch {
       return null;
     }

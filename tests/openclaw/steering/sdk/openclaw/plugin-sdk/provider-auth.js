@@ -5,6 +5,8 @@ const fs = require("node:fs");
 const read = () => JSON.parse(fs.readFileSync(process.env.AUTH_STORE, "utf8"));
 
 exports.ensureAuthProfileStore = read;
+exports.resolveAuthProfileOrder = ({ cfg, store: { profiles }, provider }) =>
+  cfg.auth?.order?.[provider] ?? Object.keys(profiles).filter((id) => profiles[id].provider === provider);
 exports.updateAuthProfileStoreWithLock = ({ updater }) =>
   new Promise((resolve) => {
     const store = read();
