@@ -40,6 +40,7 @@ class Lab:
     profile in a long cooldown, which on 2026.3.28 makes the fast spin. `edit` may change the config, a dict.
     Those in `two_keys` have a second profile, whose key is `spare-<provider>`. With `profiles` or `two_keys`, and
     always on 2026.3.28, every provider has an auth profile, and so the gateway's own cooldowns.
+    With `profiles`, each also has an expired token, which the gateway keeps and never uses.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Lab:
         self.chat = Chat(Address(self.url, TOKEN))
         self._cooling, self._with_telegram, self._edit = cooling, with_telegram, edit
         self._two_keys, self._has_profiles = two_keys, bool(profiles or two_keys or version == install.V3_28)
+        self._with_expired_tokens = profiles
         self._cleanup = contextlib.AsyncExitStack()
 
     async def __aenter__(self):
@@ -143,13 +145,18 @@ class Lab:
     def _profiles(self):
         now = int(time.time() * 1000)
         cooldown = {"cooldownUntil": now + 3_600_000, "lastFailureAt": now, "failureCounts": {"rate_limit": 3}}
+        expired = {
+            f"{name}:old": {"type": "token", "provider": name, "token": f"old-{name}", "expires": now - 3_600_000}
+            for name in (self.providers.modes if self._with_expired_tokens else ())
+        }
+        keys = {
+            f"{name}:{profile}": {"type": "api_key", "provider": name, "key": f"{key}-{name}"}
+            for name in self.providers.modes
+            for profile, key in [("default", "key"), ("spare", "spare")][: 1 + (name in self._two_keys)]
+        }
         return {
             "version": 1,
-            "profiles": {
-                f"{name}:{profile}": {"type": "api_key", "provider": name, "key": f"{key}-{name}"}
-                for name in self.providers.modes
-                for profile, key in [("default", "key"), ("spare", "spare")][: 1 + (name in self._two_keys)]
-            },
+            "profiles": keys | expired,
             "usageStats": {f"{name}:default": {**cooldown, "errorCount": 3} for name in self._cooling},
         }
 
