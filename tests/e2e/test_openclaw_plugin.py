@@ -9,7 +9,7 @@ import pytest
 from sidecar.openclaw.gateway import GatewayError
 from tests.e2e.plugged import PluggedGateway, ask, ask_until, command, heard, reply, tell
 from tests.e2e.rig import V3_28, V4_29, V9_6, until
-from tests.e2e.rig.providers import Slow, Tool
+from tests.e2e.rig.providers import Fail, Slow, Tool
 
 pytestmark = pytest.mark.gateway
 GATEWAYS = {version: PluggedGateway(version) for version in (V3_28, V4_29, V9_6)}
@@ -239,6 +239,13 @@ async def test_with_the_fallback_down_a_primary_that_was_passed_over_answers(age
     await agent.lab.chat.comes_to(None, agent.session)
     agent.set(a="ok", b=401)
     assert await ask(agent) == "a"
+
+
+@case(V9_6, quick=[V9_6], apart=True)
+async def test_a_primary_in_the_gateways_own_cooldown_answers_when_the_fallback_is_down(agent):
+    await outage(agent, Fail(429, retry_after=300))  # left early, it would be in no cooldown of the gateway
+    agent.set(a="ok", b=401)
+    assert await ask(agent, "second", seconds=60) == "a"
 
 
 async def doctor(agent, *arguments):

@@ -21,9 +21,10 @@ export class Profiles {
       // A store also holds profiles that the gateway never uses, and which so never cool: an expired token, for one.
       const copy = { ...store, usageStats: structuredClone(store.usageStats) }; // asking clears what has run out
       const providers = new Set(Object.values(store.profiles ?? {}).map((profile) => profile.provider));
-      return [...providers].flatMap((provider) =>
-        this.inUse({ cfg: api.config, store: copy, provider }).map((id) => cooldownOf(provider, store.usageStats?.[id] ?? {})),
-      );
+      return [...providers].flatMap((provider) => {
+        const ids = this.inUse({ cfg: api.config, store: copy, provider });
+        return ids.map((id) => cooldownOf(provider, store.usageStats?.[id] ?? {}));
+      });
     } catch {
       return null;
     }
