@@ -2,12 +2,14 @@
 
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from sidecar.model.base import SessionKey
 from sidecar.model.events import Event
 from sidecar.model.incidents import Incident
 
 
-class Position(NamedTuple):
+class Position(Struct, frozen=True, array_like=True, gc=False):
     """An event's place in its session: by time, and then by arrival."""
 
     time: float

@@ -8,7 +8,7 @@ back the same way.
 from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from sidecar.detect.breaker import Breaker
 from sidecar.detect.registry import DetectRules
 from sidecar.detect.session import Session, SessionState
+from sidecar.detect.untroubled import skim
 from sidecar.engine.health import Health
 from sidecar.model.base import SessionKey
 from sidecar.model.events import Attempt, Event, Switch
@@ -30,7 +31,7 @@ CHEAP_REPLAY = 8  # a session that took more events to recall gets a snapshot, s
 CLOCK_SLACK = 5.0  # what is stored as later than this after now is from before the clock was set back
 
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(SessionState).decode
-_time_of = attrgetter("time")
+_time_of, _event_of = attrgetter("time"), itemgetter(1)
 
 
 class Pipeline:
@@ -111,6 +112,12 @@ class Pipeline:
             watch, placed = self._rewind(key, earliest, MAX_REPLAY + arrived, now + CLOCK_SLACK)
             if watch.state.clock or len(placed) > arrived:
                 since = watch.state.clock
+        watch.unweighed += len(placed)
+        replayed, snapshot_due = recalled or since != inf, watch.unsnapped + len(placed) >= SNAPSHOT_EVERY
+        if not replayed and not snapshot_due and skim(watch.state, map(_event_of, placed)):
+            watch.position, watch.unsnapped = placed[-1][0], watch.unsnapped + len(placed)
+            self._watches.put(key, watch, now)
+            return watch.state
         session = Session(watch.state, self.rules)
         for watch.position, event in placed:
             session.see(event)
@@ -125,7 +132,6 @@ class Pipeline:
                 self._snapshot(key, watch, now)
         if recalled and watch.unsnapped >= CHEAP_REPLAY:
             self._snapshot(key, watch, now)
-        watch.unweighed += len(placed)
         self._watches.put(key, watch, now)
         self._awaited.put(key, session.due())
         return watch.state

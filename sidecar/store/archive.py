@@ -49,7 +49,7 @@ class SqlArchive:
         rows = self._database.read(
             "SELECT time, arrival, body FROM events WHERE runtime = ?1 AND session = ?2"
             " AND time BETWEEN ?3 AND ?5 AND (time > ?3 OR arrival > ?4) ORDER BY time, arrival LIMIT ?6",
-            (*key, *position, until, limit or -1),
+            (*key, position.time, position.arrival, until, limit or -1),
         )
         return list(readable(lambda time, arrival, body: (Position(time, arrival), decode_event(body)), rows))
 
@@ -62,7 +62,7 @@ class SqlArchive:
         return next((Snapshot(clock, Position(*position), state) for clock, *position, state in rows), None)
 
     def save_snapshot(self, key: SessionKey, snapshot: Snapshot, now: float) -> None:
-        row = (*key, snapshot.clock, now, *snapshot.position, snapshot.state)
+        row = (*key, snapshot.clock, now, snapshot.position.time, snapshot.position.arrival, snapshot.state)
         self._database.write("INSERT OR REPLACE INTO snapshots VALUES (?,?,?,?,?,?,?)", row)
         self._database.write(
             "DELETE FROM snapshots WHERE runtime = ?1 AND session = ?2 AND clock <= (SELECT clock FROM snapshots"
