@@ -77,6 +77,10 @@ class Orders:
         crowded = len(self._by_session) > MAX_WAITING_SESSIONS or (self.table.heavy and len(self._by_session) > 1)
         return self.of_session(next(iter(self._by_session))) if crowded else []
 
+    @property
+    def any_pending(self) -> bool:
+        return bool(self._by_session)
+
     def all_pending(self) -> list[Order]:
         return [order for orders in self._by_session.values() for order in orders]
 

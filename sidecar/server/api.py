@@ -51,7 +51,7 @@ class RuntimeQuery(Record, frozen=True):
     runtime: Name | None = None
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True):
     body: Any
     query: Any
     path: dict[str, str]
@@ -83,18 +83,19 @@ class Endpoint(NamedTuple):
 
         async def handle(request: web.Request) -> web.Response:
             callers.note()
+            path = request.match_info
             try:
-                for name, value in request.match_info.items():
+                for name, value in path.items():
                     if len(value) > MAX_NAME_LENGTH:
                         raise RefusalError(400, f"`{name}` is longer than {MAX_NAME_LENGTH} characters")
                 query = _query(request, query_type) if request.query_string else no_query
-                body = decode(await _json_body(request, daemon)) if decode else None
+                body = decode(_plain_body(request) or await _json_body(request, daemon)) if decode else None
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 return problem(400, _what_is_wrong(error))
             except RefusalError as refusal:
                 return problem(refusal.status, str(refusal))
             try:
-                answer = await handler(daemon, Call(body, query, request.match_info))
+                answer = await handler(daemon, Call(body, query, path))
             except (RefusalError, EngineError) as refusal:
                 return problem(refusal.status, str(refusal))
             if answer is None:
@@ -138,6 +139,15 @@ def _query(request: web.Request, kind: Any) -> Any:
     return query
 
 
+def _plain_body(request: web.Request) -> bytes | None:
+    """The usual one: JSON that has come whole, and is too short to pass a limit."""
+    content, headers = request.content, request.headers
+    plain = headers.get("Content-Type") == "application/json" and "Content-Encoding" not in headers
+    if plain and content.is_eof() and content.total_bytes <= MAX_BODY_VALUES and not content.exception():
+        return content.read_nowait()
+    return None
+
+
 async def _json_body(request: web.Request, daemon: "Daemon") -> bytes | bytearray:
     if not request.body_exists:
         return b"null"
@@ -148,12 +158,6 @@ async def _json_body(request: web.Request, daemon: "Daemon") -> bytes | bytearra
         raise RefusalError(413, too_large)
     body = bytearray()
     try:
-        if (
-            request.content.is_eof()
-            and request.content.total_bytes <= MAX_BODY_VALUES
-            and "Content-Encoding" not in request.headers
-        ):
-            return request.content.read_nowait() or b"null"
         async with asyncio.timeout(BODY_TIMEOUT):
             async for chunk in request.content.iter_any():
                 body += chunk

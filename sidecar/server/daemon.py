@@ -52,7 +52,7 @@ class Daemon:
         self.hub = Hub(core, Retention(options.keep, options.max_size << 20))
         self.guard, self.services, self.journal = Guard(token, telemetry_token), Services(), Journal(self.hub)
         self.reloader = Reloader(self.hub, options.rules)
-        self.app = web.Application(middlewares=[self.guard.middleware], client_max_size=MAX_BODY_BYTES)
+        self.app = web.Application(client_max_size=MAX_BODY_BYTES)
         self.ops_app = web.Application()  # probes and metrics again, for --ops-listen
         self.endpoints: list[Endpoint] = []
         self.address = options.listen
@@ -66,9 +66,9 @@ class Daemon:
             endpoint.mount(self)
 
     async def start(self) -> None:
-        self.address = await self._listener.open(self.app, self.options.listen)
+        self.address = await self._listener.open(self.app, self.options.listen, self.guard)
         if self.options.ops_listen:
-            ops_address = await self._listener.open(self.ops_app, self.options.ops_listen)
+            ops_address = await self._listener.open(self.ops_app, self.options.ops_listen, guard=None)
             log.info("Probes and metrics are on http://%s", ops_address)
         observing = "; only observing" if self.options.observe else ""
         log.info(

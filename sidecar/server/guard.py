@@ -36,10 +36,10 @@ class Guard:
         offered = given.strip().encode(errors="replace")
         return scheme.lower() == "bearer" and any(compare_digest(offered, token.encode()) for token in tokens)
 
-    @web.middleware
-    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def before(self, handler: Handler, request: web.Request) -> web.StreamResponse:
+        """Stands before the router, which costs a call less than a middleware does."""
         try:
-            if (refusal := self._refusal(request)) is None:
+            if (refusal := self._refusal(request)) is None or request.path in PROBES:
                 return await handler(request)
             in_otlp = self.refuse_telemetry if request.path in TELEMETRY else None
             return in_otlp(request, *refusal) if in_otlp else problem(*refusal)
@@ -49,22 +49,20 @@ class Guard:
             return answer
 
     def _refusal(self, request: web.Request) -> tuple[int, str] | None:
-        headers, path = request.headers, request.path
-        if path in PROBES:
-            return None
+        headers = request.headers
         host = headers.get("Host", "localhost")
         # Without a token, a name that is not ours means a page that has pointed its own name at loopback.
         if self._token is None and not _names_loopback(host):
             return 403, "`Host` must be localhost or a loopback address, unless the sidecar has a token"
         if "Origin" in headers and headers["Origin"].partition("://")[2] != host:
             return 403, "`Origin` is another site"
-        if path in self.without_token:
-            return None
         if headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
-            return 403, "`Sec-Fetch-Site` is another site"
-        if self._token and not self.admits(headers.get("Authorization", ""), telemetry=path in TELEMETRY):
-            return 401, "`Authorization` must be `Bearer` and the sidecar's token"
-        return None
+            refusal = 403, "`Sec-Fetch-Site` is another site"
+        elif self._token and not self.admits(headers.get("Authorization", ""), telemetry=request.path in TELEMETRY):
+            refusal = 401, "`Authorization` must be `Bearer` and the sidecar's token"
+        else:
+            return None
+        return None if request.path in self.without_token else refusal
 
 
 @lru_cache(maxsize=16)

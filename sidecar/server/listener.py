@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from sidecar.model.base import InputError
+from sidecar.server.guard import Guard
 from sidecar.server.options import Address
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,14 @@ class Listener:
         self._runners: list[web.AppRunner] = []
         self._ports: list[asyncio.Server] = []
 
-    async def open(self, app: web.Application, address: Address) -> Address:
+    async def open(self, app: web.Application, address: Address, guard: Guard | None) -> Address:
         # aiohttp waits this long twice: for a request to finish, and again once it has been cancelled.
         runner = web.AppRunner(app, shutdown_timeout=DRAIN_REQUESTS / 2)
         await runner.setup()
         self._runners.append(runner)
         assert runner.server is not None
+        if guard:
+            runner.server.request_handler = partial(guard.before, runner.server.request_handler)
         admit = partial(_Connection, runner.server, OrderedDict(), room_for_connections())
         try:
             port = await asyncio.get_running_loop().create_server(admit, *address, backlog=1024)

@@ -47,6 +47,8 @@ async def post_events(daemon: "Daemon", call: Call) -> Receipt:
     hub, now = daemon.hub, time.time()
     events = [to_event(wire, hub.classify, now, call.runtime) for wire in call.body]
     accepted = await hub.ingest(events)
+    if not hub.core.breaker.orders.any_pending:
+        return Receipt(accepted, [])
     runtimes = dict.fromkeys(event.runtime for event in events) or [call.runtime]
     return Receipt(accepted, [directive for runtime in runtimes for directive in await hub.directives(runtime)])
 
