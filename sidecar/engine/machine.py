@@ -142,13 +142,14 @@ class Transition:
         self.turn.setbacks = (*others, Setback(scope, verdict.error_class, stated_wait=bool(verdict.wait)))
 
     def _follow(self, pick: Pick) -> Decision:
-        self._emit_skips(pick.passed_over)
+        if pick.passed_over:
+            self._emit_skips(pick.passed_over)
         if pick.chosen is None:
             return self._stop("exhausted", pick.passed_over)
         if self._out_of_budget():
             return self._stop("budget", pick.passed_over)
         chosen, pause = pick.chosen, pick.chosen.wait(self.now)
-        if pause or any(setback.stated_wait and not setback.before_success for setback in chosen.setbacks):
+        if pause or (chosen.setbacks and any(old.stated_wait and not old.before_success for old in chosen.setbacks)):
             self.turn.waited += (chosen.route,)
         return self._hand_out(chosen, self._reason_for(pick, chosen), pick.passed_over, pause)
 
@@ -164,7 +165,7 @@ class Transition:
             return "next_profile" if model == turn.call.route.model else "fallback"
         if model != turn.order[0]:
             return "fallback"
-        if any(standing.route.model == model for standing in pick.passed_over):
+        if pick.passed_over and any(standing.route.model == model for standing in pick.passed_over):
             return "next_profile"
         return "override" if turn.override and turn.override.model == model else "primary"
 

@@ -1,6 +1,6 @@
 """Which route a turn takes next. Reads the turn and route health, and changes neither."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from sidecar.engine.health import Health, Hold
 from sidecar.engine.settings import EngineRules
@@ -11,7 +11,7 @@ from sidecar.model.durations import seconds
 from sidecar.model.routes import Route
 
 
-class Standing(NamedTuple):
+class Standing(Struct, frozen=True, gc=False):
     """How one route stands for one turn."""
 
     route: Route
@@ -33,7 +33,7 @@ class Standing(NamedTuple):
         return PassedOver(*self.route, "stated_wait" if self.wait(now) else "cooling", self.hold.error_class, until)
 
 
-class Pick(NamedTuple):
+class Pick(Struct, frozen=True, gc=False):
     chosen: Standing | None
     passed_over: list[Standing]
 

@@ -80,16 +80,16 @@ class Turn(Record, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def running(self) -> bool:
-        return not self.abandoned and isinstance(self.decision, Try)
+        return not self.abandoned and type(self.entries[-1].decision) is Try
 
     def setbacks_of(self, route: Route) -> list[Setback]:
         return [setback for setback in self.setbacks if setback.scope in scopes_of(route)] if self.setbacks else []
 
     def note(self, entry: Entry) -> Decision:
-        entries = [*self.entries, entry]
-        if len(entries) > MAX_ENTRIES:
+        if len(self.entries) >= MAX_ENTRIES:
             # A long turn forgets its oldest routine step first.
-            routine = (old for old in self.entries if getattr(old.decision, "reason", None) == "continue")
-            entries.remove(next(routine, entries[0]))
-        self.entries = tuple(entries)
+            kept = list(self.entries)
+            kept.remove(next((old for old in kept if getattr(old.decision, "reason", None) == "continue"), kept[0]))
+            self.entries = tuple(kept)
+        self.entries += (entry,)
         return entry.decision

@@ -14,6 +14,8 @@ from sidecar.model.routes import Model, provider_of
 MAX_BATCH = 10_000
 MAX_DURATION_MS = 7 * 86_400_000
 
+_UNEXPLAINED = Verdict("unknown")
+
 
 class _WireEvent(Record, kw_only=True, frozen=True, omit_defaults=True, tag_field="type", gc=False):
     session: Name
@@ -80,7 +82,7 @@ def to_event(wire: WireEvent, classify: Classify, now: float, runtime: str | Non
         case TurnEndEvent():
             return TurnEnd(outcome=wire.outcome, **common)
     error = wire.error if wire.outcome != "ok" else None
-    verdict = classify(error, provider_of(wire.model), min(time, now)) if error else Verdict("unknown")
+    verdict = classify(error, provider_of(wire.model), min(time, now)) if error else _UNEXPLAINED
     return Attempt(
         model=wire.model,
         outcome=wire.outcome,

@@ -82,8 +82,7 @@ class WeighedTable(Table[K, V]):
 
 def weight_of(*names: str | None) -> int:
     """The bytes that they take at most. Past ASCII a character takes up to 4, and as many in the cached UTF-8."""
-    weight = 0
-    for name in names:
-        if name:
-            weight += 56 + (len(name) if name.isascii() else 8 * len(name))
-    return weight
+    given = list(filter(None, names))
+    text = "".join(given)
+    wide = 0 if text.isascii() else sum(len(name) for name in given if not name.isascii())
+    return 56 * len(given) + len(text) + 7 * wide
