@@ -142,7 +142,8 @@ def _query(request: web.Request, kind: Any) -> Any:
 def _plain_body(request: web.Request) -> bytes | None:
     """The usual one: JSON that has come whole, and is too short to pass a limit."""
     content, headers = request.content, request.headers
-    plain = headers.get("Content-Type") == "application/json" and "Content-Encoding" not in headers
+    is_json = headers.get("Content-Type") == "application/json" or request.content_type == "application/json"
+    plain = is_json and "Content-Encoding" not in headers
     if plain and content.is_eof() and content.total_bytes <= MAX_BODY_VALUES and not content.exception():
         return content.read_nowait()
     return None
