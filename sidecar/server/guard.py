@@ -42,7 +42,10 @@ class Guard:
             if (refusal := self._refusal(request)) is None or request.path in PROBES:
                 return await handler(request)
             in_otlp = self.refuse_telemetry if request.path in TELEMETRY else None
-            return in_otlp(request, *refusal) if in_otlp else problem(*refusal)
+            answer = in_otlp(request, *refusal) if in_otlp else problem(*refusal)
+            if "Expect" in request.headers:
+                answer.force_close()  # no body follows, so the caller's next request would be read as one
+            return answer
         except web.HTTPClientError as error:
             answer = problem(error.status, f"{request.method} {request.raw_path[:200]}: {error.reason.lower()}")
             answer.headers.extend((name, value) for name, value in error.headers.items() if name == "Allow")

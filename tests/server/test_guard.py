@@ -1,3 +1,6 @@
+import http.client
+from contextlib import closing
+
 import pytest
 
 from tests.support.daemon import Sidecar, run_cli
@@ -51,6 +54,14 @@ def test_the_token_guards_all_but_the_probes(locked, authorization):
 
     assert {locked.send(*line.split(), headers=headers)[0] for line in guarded} == {401}
     assert {locked.send("GET", path, headers=headers)[0] for path in ("/healthz", "/readyz")} == {200}
+
+
+def test_a_refusal_before_the_body_is_sent_ends_the_connection(locked):
+    with closing(http.client.HTTPConnection("127.0.0.1", locked.port, timeout=60)) as connection:
+        connection.request("POST", "/v1/events", headers={"Expect": "100-continue", "Content-Length": "2"})
+        response = connection.getresponse()
+
+        assert (response.status, response.getheader("Connection")) == (401, "close")
 
 
 def test_with_the_token_any_host_name_will_do(locked):
