@@ -42,6 +42,8 @@ def converse(client, session, failing=(), error=None, during=None, **options):
 
     def call(attempt):
         called.append(attempt.model)
+        if len(called) > 50:
+            pytest.fail(f"the turn loops: {called[:6]}")  # not an `Exception`, so the client lets it through
         if during:
             during(attempt)
         if attempt.model in failing:
