@@ -80,7 +80,7 @@ class Turn(Record, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def running(self) -> bool:
-        return not self.abandoned and isinstance(self.entries[-1].decision, Try)
+        return not self.abandoned and isinstance(self.decision, Try)
 
     def setbacks_of(self, route: Route) -> list[Setback]:
         return [setback for setback in self.setbacks if setback.scope in scopes_of(route)] if self.setbacks else []
